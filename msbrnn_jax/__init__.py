@@ -1,0 +1,45 @@
+"""Fine-grained action detection in long videos, in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from msbrnn_jax.detector import Detector
+    from msbrnn_jax.errors import InputError
+    from msbrnn_jax.formats.labels import read_labels
+    from msbrnn_jax.formats.video import read_frames
+    from msbrnn_jax.motion.dense import optical_flow
+    from msbrnn_jax.report.timeline import draw_timelines
+    from msbrnn_jax.segments import Segment
+
+__version__ = "0.1.0"
+__all__ = [
+    "Detector",
+    "InputError",
+    "Segment",
+    "draw_timelines",
+    "optical_flow",
+    "read_frames",
+    "read_labels",
+]
+
+_HOMES = {
+    "Detector": "detector",
+    "InputError": "errors",
+    "Segment": "segments",
+    "draw_timelines": "report.timeline",
+    "optical_flow": "motion.dense",
+    "read_frames": "formats.video",
+    "read_labels": "formats.labels",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that commands which need no JAX do not wait for it."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Training data: checked against its labels, cached as TFDS records and read through Grain."""

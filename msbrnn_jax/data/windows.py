@@ -1,0 +1,74 @@
+"""Batches of windows of chunks, in an order that depends only on the seed and the step."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import grain
+import jax
+import numpy as np
+
+from msbrnn_jax.threads import CORES
+
+Batch = dict[str, Any]
+# Given a record's number, a first chunk and a count, returns their "inputs" and "targets".
+Reader = Callable[[int, int, int], Batch]
+
+PADDING = -1  # The target of a chunk that lies past the end of its video.
+
+
+def cut(whole: Batch, first: int, count: int) -> Batch:
+    """Some chunks of a record. Past its end, inputs repeat and targets are `PADDING`."""
+
+    def rows(array: np.ndarray) -> np.ndarray:
+        taken = array[first : first + count]
+        missing = [(0, count - len(taken))] + [(0, 0)] * (taken.ndim - 1)
+        return taken if len(taken) == count else np.pad(taken, missing, "edge")
+
+    inside = np.arange(first, first + count) < len(whole["targets"])
+    targets = np.where(inside, rows(whole["targets"]), PADDING)
+    return {"inputs": jax.tree.map(rows, whole["inputs"]), "targets": targets}
+
+
+def records_within(chunks: Sequence[int], chunk_bytes: int, memory_gb: float) -> int:
+    """How many of the first records fit in a memory budget."""
+    return int(np.searchsorted(np.cumsum(chunks) * chunk_bytes, memory_gb * 1e9, "right"))
+
+
+def memoised(read: Reader, kept: Sequence[Batch]) -> Reader:
+    """A reader that takes the first records from memory."""
+    return lambda number, first, count: (
+        cut(kept[number], first, count) if number < len(kept) else read(number, first, count)
+    )
+
+
+class Windows:
+    """Every epoch draws one window near each `window` chunks of each record."""
+
+    def __init__(self, chunks: Sequence[int], read: Reader, window: int) -> None:
+        self._chunks, self._read = chunks, read
+        self.window = min(window, max(chunks))
+        self.per_epoch = sum(chunks) / self.window
+        self._slots = [
+            (number, first, stop)
+            for number, length in enumerate(chunks)
+            for slots in [-(-length // self.window)]
+            for first, stop in (
+                (n * length // slots, (n + 1) * length // slots) for n in range(slots)
+            )
+        ]
+
+    def _draw(self, slot: tuple[int, int, int], random: np.random.Generator) -> Batch:
+        number, first, stop = slot
+        start = int(random.integers(first, stop)) - self.window // 2
+        return self._read(
+            number, max(0, min(start, self._chunks[number] - self.window)), self.window
+        )
+
+    def batches(self, size: int, steps: range, seed: int) -> Iterator[Batch]:
+        """The batches of some steps, read ahead in threads."""
+        slots = grain.MapDataset.source(self._slots).seed(seed).shuffle()
+        windows = slots.repeat(steps.stop * size // len(self._slots) + 1).random_map(self._draw)
+        threads = min(CORES, 32)
+        reading = grain.ReadOptions(threads, prefetch_buffer_size=max(2 * size, threads))
+        wanted = windows[steps.start * size : steps.stop * size]
+        return iter(wanted.to_iter_dataset(reading).batch(size))

@@ -1,0 +1,63 @@
+"""Data parallelism over the devices. The only module that knows it is done with pmap."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from msbrnn_jax.config import Precision
+
+log = logging.getLogger(__name__)
+
+AXIS = "devices"
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def compute_dtype(precision: Precision) -> DTypeLike:
+    """The type that the CNNs compute in here."""
+    if precision == "auto":
+        return jnp.float32 if on_cpu() else jnp.bfloat16
+    return jnp.dtype(precision).type
+
+
+class Replicas:
+    """The devices that share a batch: as many as divide it evenly, so that none holds padding."""
+
+    def __init__(self, batch: int) -> None:
+        present = jax.local_devices()
+        count = max(n for n in range(1, len(present) + 1) if batch % n == 0)
+        if count < len(present):
+            log.warning(
+                "A batch of %d uses only %d of %d devices: make it a multiple of %d to use all.",
+                *(batch, count, len(present), len(present)),
+            )
+        self.devices = present[:count]
+
+    def map(self, function: Callable[..., Any], donate: tuple[int, ...] = ()) -> Callable[..., Any]:
+        """Run a function on every device, over the leading axis of its arguments."""
+        return jax.pmap(function, AXIS, devices=self.devices, donate_argnums=donate)
+
+    def split(self, batch: Any) -> Any:
+        """Give each device its consecutive share of a batch."""
+        return jax.tree.map(lambda x: x.reshape(len(self.devices), -1, *x.shape[1:]), batch)
+
+    def copy(self, tree: Any) -> Any:
+        """Give each device the same values. They move to the devices on first use."""
+        return jax.tree.map(lambda x: np.broadcast_to(x, (len(self.devices), *np.shape(x))), tree)
+
+    @staticmethod
+    def first(tree: Any) -> Any:
+        """One device's copy of a result of `map`, on the host, safe from later donation."""
+        return jax.tree.map(lambda x: np.array(x.addressable_data(0)).reshape(x.shape[1:]), tree)
+
+
+def total(tree: Any) -> Any:
+    """The sum over devices, inside `Replicas.map`."""
+    return jax.lax.psum(tree, AXIS)

@@ -1,0 +1,190 @@
+"""Users' videos, decoded in order and timed by their time stamps."""
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
+from av.video.stream import VideoStream
+from jaxtyping import UInt8
+
+from msbrnn_jax.errors import InputError
+
+MAX_PIXELS = 8192 * 8192
+MAX_DURATION_S = 7 * 24 * 3600
+MISSING_END_S = 0.5  # A file is cut short if it ends this long before its header says.
+
+
+class VideoInfo(NamedTuple):
+    """What is known of a video without decoding it all. `aspect` is upright width over height."""
+
+    aspect: float
+    fps: float
+    duration_s: float
+
+
+class Shown(NamedTuple):
+    """A decoded frame, and when it is on screen."""
+
+    frame: av.VideoFrame
+    start_s: float
+    end_s: float
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
+    try:
+        # A playlist posing as a video must not make us open anything but files.
+        options = {"protocol_whitelist": "file"}
+        with av.open(
+            f"file:{path}", container_options=options, metadata_errors="replace"
+        ) as container:
+            stream = container.streams.best("video")
+            if not isinstance(stream, VideoStream) or stream.codec_context is None:
+                raise InputError(f"{path} has no video stream that can be decoded.")
+            if stream.disposition & stream.disposition.attached_pic:
+                raise InputError(f"{path} has a cover picture, but no video.")
+            if stream.width * stream.height > MAX_PIXELS:
+                raise InputError(
+                    f"{path} is {stream.width}x{stream.height}: the limit is 8192x8192."
+                )
+            yield container, stream
+    except av.FFmpegError as error:
+        raise InputError(f"{path} cannot be read as a video: {error.strerror}.") from None
+
+
+def _rate(stream: VideoStream) -> float:
+    return float(stream.guessed_rate or stream.average_rate or 25)
+
+
+def _check_end(path: Path, stream: VideoStream, end_s: float) -> None:
+    if end_s == 0:
+        raise InputError(f"{path} has no frames.")
+    # Only containers with an index count their frames; the others' durations are estimates.
+    declared_s = (
+        float(stream.duration * stream.time_base)
+        if stream.frames and stream.duration and stream.time_base
+        else 0
+    )
+    if end_s < declared_s - MISSING_END_S:
+        raise InputError(f"{path} is cut short: it stops at {end_s:.2f} s of {declared_s:.2f} s.")
+
+
+def _check_length(path: Path, end_s: float) -> None:
+    if end_s > MAX_DURATION_S:
+        raise InputError(f"{path} has time stamps past the limit of 7 days: split or re-encode it.")
+
+
+def probe(path: Path) -> VideoInfo:
+    """Check that a video opens and is whole, reading its packets but decoding only one frame."""
+    with _opened(path) as (container, stream):
+        stream.thread_count = 1
+        tick, period_s = float(stream.time_base or 0), 1 / _rate(stream)
+        first, packets, start_s, end_s = None, 0, math.inf, -math.inf
+        for packet in container.demux(stream):
+            first = first or next(iter(packet.decode()), None)
+            stamp = packet.dts if container.format.name == "avi" else packet.pts
+            packets += bool(packet.size) and not packet.is_discard
+            if stamp is not None and not packet.is_discard:
+                start_s = min(start_s, stamp * tick)
+                end_s = max(end_s, stamp * tick + ((packet.duration or 0) * tick or period_s))
+        duration_s = end_s - start_s if end_s > start_s else packets * period_s
+        _check_end(path, stream, duration_s if first else 0)
+        _check_length(path, duration_s)
+        assert first is not None
+        aspect = first.width * float(stream.sample_aspect_ratio or 1) / first.height
+        # The nominal rate of a variable-rate file can be far above its real one.
+        fps = 1 / period_s if 0.9 < packets * period_s / duration_s < 1.1 else packets / duration_s
+        return VideoInfo(1 / aspect if _quarter_turns(first) % 2 else aspect, fps, duration_s)
+
+
+def decode(path: Path) -> Iterator[Shown]:
+    """Every frame, in order of display."""
+    with _opened(path) as (container, stream):
+        stream.thread_type = "AUTO"
+        tick, period_s = float(stream.time_base or 0), 1 / _rate(stream)
+        # AVI stores no presentation times, but frames leave the decoder in step with its clock.
+        by_decoder_clock = container.format.name == "avi"
+        origin_s, start_s, end_s = None, -math.inf, 0.0
+        try:
+            for frame in container.decode(stream):
+                stamp = frame.dts if by_decoder_clock else frame.pts
+                if stamp is None:
+                    start_s = end_s
+                else:
+                    # Where the clock jumps back, as in joined recordings, time carries on.
+                    if origin_s is None or stamp * tick - origin_s <= start_s:
+                        origin_s = stamp * tick - end_s
+                    start_s = stamp * tick - origin_s
+                end_s = start_s + (
+                    period_s if by_decoder_clock else frame.duration * tick or period_s
+                )
+                _check_length(path, end_s)
+                yield Shown(frame, start_s, end_s)
+        except av.FFmpegError as error:
+            raise InputError(f"{path} is damaged after {end_s:.2f} s: {error.strerror}.") from None
+        _check_end(path, stream, end_s)
+
+
+class Resampled:
+    """A video's frame for each tick of a clock: the nearest, but a long pause holds its picture."""
+
+    def __init__(self, path: Path, fps: float) -> None:
+        self._path, self._fps = path, fps
+        self.duration_s = math.nan  # Known once all frames have been taken.
+
+    def __iter__(self) -> Iterator[av.VideoFrame]:
+        frames, fps = decode(self._path), self._fps
+        ticks, current = 0, next(frames)
+        for following in frames:
+            early_s = min(following.start_s - current.start_s, 1 / fps) / 2
+            while ticks / fps < following.start_s - early_s + 1e-6:
+                yield current.frame
+                ticks += 1
+            current = following
+        self.duration_s = round(current.end_s, 6)
+        # Containers that count milliseconds would otherwise gain a frame by rounding.
+        while ticks == 0 or ticks / fps < current.end_s - 1e-3:
+            yield current.frame
+            ticks += 1
+
+
+def _quarter_turns(frame: av.VideoFrame) -> int:
+    return round(frame.rotation / 90)
+
+
+class Converter(threading.local):
+    """Turns frames into upright arrays of one pixel format and size. Threads may share one."""
+
+    def __init__(self, pixels: str, size: tuple[int, int] | None = None) -> None:
+        self._pixels, self._size = pixels, size
+        self._reformatter = VideoReformatter()
+
+    def __call__(self, frame: av.VideoFrame) -> UInt8[np.ndarray, "height width *rgb"]:
+        turns = _quarter_turns(frame)
+        height, width = self._size[:: -1 if turns % 2 else 1] if self._size else (None, None)
+        converted = self._reformatter.reformat(
+            frame,
+            width,
+            height,
+            self._pixels,
+            interpolation="AREA",
+            dst_color_range="JPEG",
+            threads=1,
+        )
+        return np.rot90(converted.to_ndarray(), turns)
+
+
+def read_frames(path: str | Path) -> Iterator[tuple[float, UInt8[np.ndarray, "height width 3"]]]:
+    """Yield each frame of a video as (seconds, upright RGB array)."""
+    convert = Converter("rgb24")
+    for shown in decode(Path(path).expanduser()):
+        yield shown.start_s, np.ascontiguousarray(convert(shown.frame))

@@ -1,0 +1,1 @@
+"""Flax Linen modules: backbones, the streams built on them, and the temporal head."""

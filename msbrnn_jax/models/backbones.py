@@ -1,0 +1,77 @@
+"""CNNs that turn an image of any channel count into a feature vector."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from msbrnn_jax.models.convolution import Conv, Images
+
+Features = Float[Array, "batch features"]
+
+
+class Small(nn.Module):
+    """Five narrow layers that train from scratch on a CPU. It keeps where things are."""
+
+    axis_name: str | None = None
+
+    @nn.compact
+    def __call__(self, images: Images, training: bool = False) -> Features:
+        def activate(x: Array) -> Array:
+            norm = nn.BatchNorm(
+                not training, momentum=0.95, axis_name=self.axis_name, dtype=x.dtype
+            )
+            return nn.relu(norm(x.reshape(-1, x.shape[-1]))).reshape(x.shape)
+
+        cells = images.shape[1] // 4
+        patches = images[:, : 4 * cells, : 4 * cells].reshape(len(images), cells, 4, cells, -1)
+        patches = patches.swapaxes(2, 3).reshape(len(images), cells, cells, -1)
+        x = activate(nn.Dense(32, use_bias=False, dtype=images.dtype)(patches))
+        x = activate(Conv(64, stride=2, use_bias=False)(x))
+        x = activate(Conv(64, use_bias=False)(x))
+        while x.shape[1] > 4:
+            x = activate(Conv(96, stride=2, use_bias=False)(x))
+        return activate(nn.Dense(128, use_bias=False, dtype=x.dtype)(x.reshape(len(x), -1)))
+
+
+class ResNet18(nn.Module):
+    """ResNet-18 up to its pooled features. Batch norm is frozen, and folded into the layers."""
+
+    axis_name: str | None = None
+
+    @nn.compact
+    def __call__(self, images: Images, training: bool = False) -> Features:
+        x = Conv(64, side=7, stride=2, name="stem")(images)
+        x = nn.relu(nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)]))
+        for stage, width in enumerate((64, 128, 256, 512), 1):
+            for block in range(2):
+                name, stride = f"layer{stage}_{block}", 1 if x.shape[-1] == width else 2
+                change = nn.relu(Conv(width, stride=stride, name=f"{name}_1")(x))
+                if stride == 2:
+                    x = Conv(width, side=1, stride=2, name=f"{name}_shortcut")(x)
+                x = nn.relu(x + Conv(width, name=f"{name}_2")(change))
+        return x.mean((1, 2), dtype=jnp.float32)
+
+
+class VGG16(nn.Module):
+    """VGG-16 up to fc7."""
+
+    axis_name: str | None = None
+
+    @nn.compact
+    def __call__(self, images: Images, training: bool = False) -> Features:
+        x = images
+        for stage, (width, depth) in enumerate(VGG_STAGES, 1):
+            for layer in range(1, depth + 1):
+                x = nn.relu(Conv(width, name=f"conv{stage}_{layer}")(x))
+            x = nn.max_pool(x, (2, 2), (2, 2))
+        # fc6 was trained on the 7x7 grid of a 224 px image.
+        x = jax.image.resize(x, (len(x), 7, 7, x.shape[-1]), "linear").reshape(len(x), -1)
+        for name in ("fc6", "fc7"):
+            x = nn.relu(nn.Dense(4096, dtype=x.dtype, name=name)(x))
+        return x
+
+
+VGG_STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
+BACKBONES = {"small": Small, "resnet18": ResNet18, "vgg16": VGG16}

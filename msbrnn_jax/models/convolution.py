@@ -1,0 +1,105 @@
+"""A convolution layer whose gradients are also fast on a CPU.
+
+XLA's CPU backend runs a plain forward convolution about eight times faster than the transposed
+and dilated forms that its gradients take. So there, both gradients are written in terms of forward
+convolutions and matrix products. Accelerators keep XLA's own.
+"""
+
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+from msbrnn_jax.devices import on_cpu
+
+Images = Float[Array, "batch _ _ _"]
+Kernel = Float[Array, "side side inputs outputs"]
+
+
+def _correlate(
+    images: Images, kernel: Kernel, stride: int, padding: list[tuple[int, int]]
+) -> Images:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(images, kernel, (stride, stride), padding, None, None, layout)
+
+
+def convolve(images: Images, kernel: Kernel, stride: int) -> Images:
+    """Convolve as PyTorch does. Odd kernels are centred; even ones are not padded."""
+    margin = _margin(kernel)
+    return _correlate(images, kernel, stride, [(margin, margin)] * 2)
+
+
+def _margin(kernel: Kernel) -> int:
+    return len(kernel) // 2 if len(kernel) % 2 else 0
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def convolve_on_cpu(images: Images, kernel: Kernel, stride: int) -> Images:
+    """`convolve`, with the gradients below."""
+    return convolve(images, kernel, stride)
+
+
+def _images_gradient(images: Images, kernel: Kernel, stride: int, slope: Images) -> Images:
+    """Each of the stride x stride phases of the input is a forward convolution of the slope."""
+    batch, height, width, inputs = images.shape
+    margin, taps = _margin(kernel), -(-len(kernel) // stride)
+    spare = taps * stride - len(kernel)
+    phased = jnp.pad(kernel, [(0, spare), (0, spare), (0, 0), (0, 0)])
+    phased = phased.reshape(taps, stride, taps, stride, inputs, -1)[::-1, :, ::-1]
+    phased = phased.transpose(0, 2, 5, 1, 3, 4).reshape(taps, taps, -1, stride**2 * inputs)
+    skipped, offset = divmod(margin, stride)
+    rows, columns = (-(-(side + offset) // stride) for side in (height, width))
+    padding = [
+        (taps - 1 - skipped, wanted + skipped - given)
+        for wanted, given in zip((rows, columns), slope.shape[1:3], strict=True)
+    ]
+    phases = _correlate(slope, phased, 1, padding).reshape(batch, rows, columns, stride, -1)
+    whole = phases.swapaxes(2, 3).reshape(batch, rows * stride, columns * stride, inputs)
+    return whole[:, offset : offset + height, offset : offset + width]
+
+
+def _kernel_gradient(images: Images, kernel: Kernel, stride: int, slope: Images) -> Kernel:
+    """One matrix product for each row of the kernel."""
+    side, _, inputs, outputs = kernel.shape
+    margin, (_, rows, columns, _) = _margin(kernel), slope.shape
+    padded = jnp.pad(images, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
+    slope_t = slope.reshape(-1, outputs).T
+
+    def tap(at: Array) -> Array:
+        size = (len(images), (rows - 1) * stride + 1, (columns - 1) * stride + 1, inputs)
+        seen = lax.dynamic_slice(padded, (0, at // side, at % side, 0), size)
+        return slope_t @ lax.slice(seen, (0,) * 4, size, (1, stride, stride, 1)).reshape(-1, inputs)
+
+    return lax.map(tap, jnp.arange(side * side)).swapaxes(1, 2).reshape(kernel.shape)
+
+
+convolve_on_cpu.defvjp(
+    lambda images, kernel, stride: (convolve(images, kernel, stride), (images, kernel)),
+    lambda stride, saved, slope: (
+        _images_gradient(*saved, stride, slope),
+        _kernel_gradient(*saved, stride, slope),
+    ),
+)
+
+
+class Conv(nn.Module):
+    """A square convolution, computed in the precision of its input."""
+
+    features: int
+    side: int = 3
+    stride: int = 1
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, images: Images) -> Images:
+        shape = (self.side, self.side, images.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.he_normal(), shape).astype(images.dtype)
+        result = (convolve_on_cpu if on_cpu() else convolve)(images, kernel, self.stride)
+        if self.use_bias:
+            result += self.param("bias", nn.initializers.zeros, (self.features,)).astype(
+                result.dtype
+            )
+        return result

@@ -1,0 +1,128 @@
+"""The streams' starting weights: random, or converted from PyTorch's layout."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from msbrnn_jax.config import Model
+from msbrnn_jax.errors import InputError
+from msbrnn_jax.models.backbones import VGG_STAGES
+from msbrnn_jax.models.streams import Streams, blank_views
+from msbrnn_jax.motion.views import is_motion
+
+Variables = dict[str, Any]
+Layers = dict[str, dict[str, np.ndarray]]
+Tensors = Mapping[str, np.ndarray]
+
+IMAGENET = {"resnet18": "timm/resnet18.a1_in1k", "vgg16": "timm/vgg16.tv_in1k"}
+_FIRST_LAYER = {"resnet18": "stem", "vgg16": "conv1_1"}
+_NORM_EPSILON = 1e-5
+
+
+def weights_file(model: Model) -> Path | None:
+    """The file that `model.weights` names, downloaded if need be. None means random weights."""
+    if model.backbone not in IMAGENET or model.weights == "random":
+        return None
+    name = IMAGENET[model.backbone] if model.weights == "imagenet" else model.weights
+    path = Path(name).expanduser()
+    if path.suffix in (".pth", ".pt", ".bin", ".ckpt"):
+        raise InputError(f"{path} is a pickle, which can run code: convert it to .safetensors.")
+    if path.is_dir():
+        path /= "model.safetensors"
+    if path.is_file():
+        return path
+    if path.suffix == ".safetensors":
+        raise InputError(f"model.weights: {path} does not exist.")
+    from huggingface_hub import hf_hub_download  # Slow to import.
+
+    try:
+        return Path(hf_hub_download(name, "model.safetensors"))
+    except Exception as error:  # The client raises its own, its HTTP library's and the system's.
+        raise InputError(
+            f"model.weights: {name} is not a file, and could not be fetched from the Hugging Face "
+            f"hub ({type(error).__name__}). Offline, give the path of a .safetensors file."
+        ) from None
+
+
+def _resnet18(tensors: Tensors) -> Layers:
+    def folded(conv: str, norm: str) -> dict[str, np.ndarray]:
+        gain = tensors[f"{norm}.weight"] / np.sqrt(tensors[f"{norm}.running_var"] + _NORM_EPSILON)
+        return {
+            "kernel": tensors[f"{conv}.weight"].transpose(2, 3, 1, 0) * gain,
+            "bias": tensors[f"{norm}.bias"] - gain * tensors[f"{norm}.running_mean"],
+        }
+
+    layers = {"stem": folded("conv1", "bn1")}
+    for stage in range(1, 5):
+        for block in range(2):
+            ours, theirs = f"layer{stage}_{block}", f"layer{stage}.{block}"
+            for n in (1, 2):
+                layers[f"{ours}_{n}"] = folded(f"{theirs}.conv{n}", f"{theirs}.bn{n}")
+            if stage > 1 and block == 0:
+                shortcut = f"{theirs}.downsample"
+                layers[f"{ours}_shortcut"] = folded(f"{shortcut}.0", f"{shortcut}.1")
+    return layers
+
+
+def _vgg16(tensors: Tensors) -> Layers:
+    layers, index = {}, 0
+    for stage, (_, depth) in enumerate(VGG_STAGES, 1):
+        for layer in range(1, depth + 1):
+            kernel, bias = (tensors[f"features.{index}.{part}"] for part in ("weight", "bias"))
+            layers[f"conv{stage}_{layer}"] = {"kernel": kernel.transpose(2, 3, 1, 0), "bias": bias}
+            index += 2
+        index += 1
+    timm = "pre_logits.fc1.weight" in tensors
+    theirs = ("pre_logits.fc1", "pre_logits.fc2") if timm else ("classifier.0", "classifier.3")
+    for ours, name, side in zip(("fc6", "fc7"), theirs, (7, 1), strict=True):
+        kernel = tensors[f"{name}.weight"].reshape(4096, -1, side, side).transpose(2, 3, 1, 0)
+        layers[ours] = {"kernel": kernel.reshape(-1, 4096), "bias": tensors[f"{name}.bias"]}
+    return layers
+
+
+def read_backbone(path: Path, backbone: str) -> Layers:
+    """A backbone's weights from a timm or torchvision state dict."""
+    try:
+        stored = safetensors.numpy.load_file(path)
+        tensors = {name: value.astype(np.float32, copy=False) for name, value in stored.items()}
+        if any(name.startswith(("layer1.2.", "layer1.0.conv3")) for name in tensors):
+            raise ValueError("it is a deeper ResNet")
+        return {"resnet18": _resnet18, "vgg16": _vgg16}[backbone](tensors)
+    except (SafetensorError, KeyError, ValueError, TypeError) as error:
+        raise InputError(f"{path} does not hold {backbone} weights: {error!r}.") from None
+
+
+def for_motion(layers: Layers, backbone: str, span: int) -> Layers:
+    """Adapt the first layer to pixel trajectories.
+
+    Each channel gets the filters' response to grey. Displacements to earlier frames point the
+    opposite way, so those channels are negated: otherwise steady motion would cancel. Half of the
+    filters also negate dy, or motion along one diagonal would.
+    """
+    first = layers[_FIRST_LAYER[backbone]]
+    grey = first["kernel"].sum(2, keepdims=True)
+    signs = np.ones((2, span, 2, grey.shape[-1]), np.float32)
+    signs[0] *= -1
+    signs[:, :, 1, 1::2] *= -1
+    kernel = grey * signs.reshape(4 * span, -1) / (4 * span)
+    return layers | {_FIRST_LAYER[backbone]: first | {"kernel": kernel}}
+
+
+def starting_weights(streams: Streams, span: int, seed: int) -> Variables:
+    """The variables that the streams have before any training."""
+    model = streams.model
+    arguments = jax.random.key(seed), blank_views(model, span)
+    if (path := weights_file(model)) is None:
+        return jax.device_get(jax.jit(streams.init)(*arguments))
+    layers = read_backbone(path, model.backbone)
+    moving = for_motion(layers, model.backbone, span)
+    params = {streams.network_of(s): moving if is_motion(s) else layers for s in model.streams}
+    wanted = jax.eval_shape(streams.init, *arguments)["params"]
+    if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, wanted):
+        raise InputError(f"{path} does not hold {model.backbone} weights: their shapes differ.")
+    return {"params": params}

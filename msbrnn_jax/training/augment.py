@@ -1,0 +1,39 @@
+"""Random changes to the views of one window."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, Key
+
+from msbrnn_jax.config import Augment
+from msbrnn_jax.motion.views import Views, is_motion
+
+View = Float[Array, "time size size channels"]
+
+
+def mirror(view: View, motion: bool) -> View:
+    """Flip left and right. Motion vectors then point the other way."""
+    flipped = view[:, :, ::-1]
+    return (
+        flipped * jnp.resize(jnp.array([-1, 1], view.dtype), view.shape[-1]) if motion else flipped
+    )
+
+
+def augment(views: Views, key: Key[Array, ""], settings: Augment) -> Views:
+    """Change all chunks of a window alike, and all its streams alike."""
+    shift_y, shift_x, contrast, brightness, speed, coin = jax.random.uniform(key, (6,), minval=-1)
+    changed = {}
+    for stream, view in views.items():
+        if reach := round(settings.shift * view.shape[1]):
+            padded = jnp.pad(view, [(0, 0), (reach, reach), (reach, reach), (0, 0)])
+            y, x = (jnp.round(reach * (1 + shift)).astype(int) for shift in (shift_y, shift_x))
+            view = lax.dynamic_slice(padded, (0, y, x, 0), view.shape)
+        view = view.astype(jnp.float32)
+        if settings.flip:
+            view = jnp.where(coin > 0, mirror(view, is_motion(stream)), view)
+        if is_motion(stream):
+            changed[stream] = view * (1 + settings.speed * speed)
+        else:
+            grey = 128 * (1 + settings.colour * brightness)
+            changed[stream] = grey + (view - 128) * (1 + settings.colour * contrast)
+    return changed

@@ -1,0 +1,42 @@
+"""The latest state of a stage of training."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from msbrnn_jax.errors import InputError
+from msbrnn_jax.formats.arrays import load_arrays, save_arrays
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="-")
+
+
+class Checkpoints:
+    """A folder with one sub-folder for a step. The old one goes only once the new one is whole."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def latest_step(self) -> int:
+        return max((int(path.name) for path in self.folder.glob("[0-9]*")), default=0)
+
+    def save(self, step: int, state: Any) -> None:
+        leaves = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(state)}
+        save_arrays(self.folder / str(step), leaves)
+        for path in self.folder.iterdir():
+            if path.is_dir() and path.name != str(step):
+                shutil.rmtree(path)
+
+    def restore(self, start: Any) -> Any:
+        """The latest state, in the structure of `start`; or `start` itself if there is none."""
+        if not (step := self.latest_step()):
+            return start
+        leaves = load_arrays(self.folder / str(step))
+        try:
+            return jax.tree.map_with_path(lambda path, _: np.asarray(leaves[_name(path)]), start)
+        except KeyError as error:
+            raise InputError(f"The checkpoint in {self.folder} lacks {error}.") from None

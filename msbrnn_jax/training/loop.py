@@ -1,0 +1,116 @@
+"""The training loop of every network: resuming, logging, validation and checkpoints."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+from tensorboardX import SummaryWriter
+
+from msbrnn_jax.config import Schedule
+from msbrnn_jax.data.windows import Windows
+from msbrnn_jax.devices import Replicas
+from msbrnn_jax.errors import DivergedError
+from msbrnn_jax.models.weights import Variables
+from msbrnn_jax.progress import progress
+from msbrnn_jax.training.checkpoints import Checkpoints
+from msbrnn_jax.training.step import State, count_steps, make_optimiser, update
+
+log = logging.getLogger(__name__)
+
+LOG_EVERY = 10
+VALIDATIONS = 10
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to train. `prepare` turns one window's inputs into the network's, on the device.
+
+    `validate` scores some variables, higher being better; the best are then the result.
+    """
+
+    name: str
+    network: nn.Module
+    start: Variables
+    windows: Windows
+    schedule: Schedule
+    seed: int
+    prepare: Callable[[Any], Any] | None = None
+    validate: Callable[[Variables], float] | None = None
+
+
+class _Best(NamedTuple):
+    score: float
+    step: int
+    variables: Variables
+
+
+def fit(job: Job, checkpoints: Checkpoints, logs: Path) -> Variables:
+    """Train from the latest checkpoint, if there is one, to the end."""
+    size, steps = job.schedule.batch, count_steps(job.schedule, job.windows.per_epoch)
+    replicas, optimiser = Replicas(size), make_optimiser(job.schedule, steps)
+    step_on_devices = replicas.map(partial(update, job.network, optimiser, job.seed), donate=(0,))
+    prepare = replicas.map(jax.vmap(job.prepare)) if job.prepare else lambda inputs: inputs
+
+    done = checkpoints.latest_step()
+    best = _Best(job.validate(job.start), 0, job.start) if job.validate else None
+    state = State(job.start, jax.jit(optimiser.init)(job.start["params"]))
+    state, best = checkpoints.restore((state, best))
+    state = replicas.copy(state)
+
+    def checked(values: Any, step: int) -> Any:
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values)):
+            kept = checkpoints.latest_step()
+            raise DivergedError(
+                f"Training of {job.name} turned non-finite by step {step}. "
+                + (
+                    f"The checkpoint of step {kept} is kept in {checkpoints.folder}. "
+                    if kept
+                    else ""
+                )
+                + "Start a new run with a lower learning_rate."
+            )
+        return values
+
+    losses, saved_at = [], time.monotonic()
+    with (
+        SummaryWriter(str(logs), purge_step=done + 1) as writer,
+        progress(job.name, steps, "steps", done) as bar,
+    ):
+        for step, batch in enumerate(
+            job.windows.batches(size, range(done, steps), job.seed), done + 1
+        ):
+            batch, numbers = replicas.split((batch, np.arange((step - 1) * size, step * size)))
+            state, loss = step_on_devices(
+                state, batch | {"inputs": prepare(batch["inputs"])}, numbers
+            )
+            losses.append(loss)
+            if step % LOG_EVERY == 0 or step == steps:
+                mean = float(np.mean(checked(replicas.first(losses), step)))
+                writer.add_scalar("loss", mean, step)
+                bar.set_postfix(loss=f"{mean:.3f}", refresh=False)
+                losses.clear()
+            if job.validate and (steps - step) % -(-steps // VALIDATIONS) == 0:
+                variables = checked(replicas.first(state.variables), step)
+                score = job.validate(variables)
+                writer.add_scalar("validation_midpoint_map", score, step)
+                if score >= best.score:
+                    best = _Best(score, step, variables)
+            if step < steps and time.monotonic() - saved_at >= job.schedule.checkpoint_s:
+                checked(replicas.first(losses), step)
+                checkpoints.save(step, (checked(replicas.first(state), step), best))
+                saved_at = time.monotonic()
+            bar.update()
+
+    if best is not None:
+        log.info(
+            "Kept step %d of %d, with validation midpoint mAP %.2f.", best.step, steps, best.score
+        )
+        return best.variables
+    return checked(replicas.first(state.variables), steps)
