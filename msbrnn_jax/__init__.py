@@ -4,13 +4,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from msbrnn_jax.data.shopper import render_shoppers
     from msbrnn_jax.detector import Detector
     from msbrnn_jax.errors import InputError
     from msbrnn_jax.formats.labels import read_labels
+    from msbrnn_jax.formats.settings import parse_config
     from msbrnn_jax.formats.video import read_frames
     from msbrnn_jax.motion.dense import optical_flow
     from msbrnn_jax.report.timeline import draw_timelines
     from msbrnn_jax.segments import Segment
+    from msbrnn_jax.stages import train_detector
 
 __version__ = "0.1.0"
 __all__ = [
@@ -19,8 +22,11 @@ __all__ = [
     "Segment",
     "draw_timelines",
     "optical_flow",
+    "parse_config",
     "read_frames",
     "read_labels",
+    "render_shoppers",
+    "train_detector",
 ]
 
 _HOMES = {
@@ -29,8 +35,11 @@ _HOMES = {
     "Segment": "segments",
     "draw_timelines": "report.timeline",
     "optical_flow": "motion.dense",
+    "parse_config": "formats.settings",
     "read_frames": "formats.video",
     "read_labels": "formats.labels",
+    "render_shoppers": "data.shopper",
+    "train_detector": "stages",
 }
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+from flax.errors import FlaxError
+
 from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.model import SavedModel, load_model
 from msbrnn_jax.pipeline import Encoder
@@ -45,8 +47,12 @@ class Detector:
         """
         paths = [Path(path).expanduser() for path in videos.values()]
         outcomes = self._encoder.encode(paths, self._scorer.project, advance)
-        for name, outcome in zip(videos, outcomes, strict=True):
-            if isinstance(outcome, InputError):
-                yield outcome
-            else:
-                yield self._scorer.from_projected(name, outcome)
+        try:
+            for name, outcome in zip(videos, outcomes, strict=True):
+                if isinstance(outcome, InputError):
+                    yield outcome
+                else:
+                    yield self._scorer.from_projected(name, outcome)
+        except FlaxError as error:
+            cause = str(error).partition(" (https")[0]
+            raise InputError(f"The model's weights do not fit its model.json: {cause}") from None

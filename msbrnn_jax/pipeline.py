@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
@@ -102,11 +102,11 @@ def encode_block(
 ) -> tuple[Heat, Float[Array, "block features"]]:
     """Track, cut the views and run the CNNs, for one block."""
     heat, boxes = track(heat, moved, sampling, settings)
-    return heat, streams.apply(weights, views(colour, moved, boxes, streams.model))
+    return heat, cast(Array, streams.apply(weights, views(colour, moved, boxes, streams.model)))
 
 
 class Encoder:
-    """Runs the streams over videos. Decoding, flow and the CNNs work on different blocks at once."""
+    """Runs the streams over videos. Decoding, flow and the CNNs each work on another block."""
 
     def __init__(self, config: Config, weights: Variables, block: int | None = None) -> None:
         self.block = block or default_block()
@@ -123,7 +123,8 @@ class Encoder:
 
         `reduce` shrinks a block's features before they are kept, and `advance` hears of progress.
         """
-        heat, parts, chunks = start_tracking(), [], 0
+        parts: list[Array | np.ndarray] = []
+        heat, chunks = start_tracking(), 0
         for item, moved in in_threads(self._with_motion, self._blocks(paths), min(CORES, 8)):
             if isinstance(item, Block):
                 heat, features = encode_block(
@@ -142,8 +143,10 @@ class Encoder:
                     parts[-2] = np.array(parts[-2])
                 advance(item.chunks * self._sampling.stride_s)
             else:
-                failed = isinstance(item, InputError)
-                yield item if failed else Encoded(np.concatenate(parts)[:chunks], item.duration_s)
+                if isinstance(item, Resampled):
+                    yield Encoded(np.concatenate(parts)[:chunks], item.duration_s)
+                else:
+                    yield item
                 heat, parts, chunks = start_tracking(), [], 0
 
     def _blocks(self, paths: Iterable[Path]) -> Iterator[Block | Resampled | InputError]:

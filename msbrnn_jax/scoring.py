@@ -57,13 +57,13 @@ def pooled(results: Sequence[Result]) -> tuple[list[Segment], list[Segment], dic
 
 @partial(jax.jit, static_argnums=0)
 def _project(head: Head, weights: Variables, features: Array) -> Array:
-    return head.apply(weights, features, method=Head.project)
+    return head.bind(weights).project(features)
 
 
 @partial(jax.jit, static_argnums=0)
 def _classify(head: Head, weights: Variables, projected: Array, length: Array) -> Array:
     real = jax.numpy.arange(len(projected)) < length
-    return probabilities(head.apply(weights, projected[None], real[None], method=Head.classify))[0]
+    return probabilities(head.bind(weights).classify(projected[None], real[None]))[0]
 
 
 def _padded(rows: np.ndarray, length: int) -> np.ndarray:

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 import jax
-import numpy as np
 
 from msbrnn_jax.config import Config, Sampling
 from msbrnn_jax.data.clips import clip_records, clip_views, frame_windows, view_windows
@@ -19,7 +18,7 @@ from msbrnn_jax.formats.files import read_json, write_json
 from msbrnn_jax.formats.labels import SPLITS, write_predictions
 from msbrnn_jax.formats.model import SavedModel, load_model, save_model
 from msbrnn_jax.metrics import Metrics, detection_metrics, evaluate
-from msbrnn_jax.models.heads import Head
+from msbrnn_jax.models.heads import Head, start_head
 from msbrnn_jax.models.streams import Streams, blank_views
 from msbrnn_jax.models.weights import Variables, starting_weights
 from msbrnn_jax.report.timeline import save_timelines
@@ -34,7 +33,7 @@ log = logging.getLogger(__name__)
 TIMELINES = 4
 
 
-def train(config: Config) -> dict[str, Metrics]:
+def train_detector(config: Config) -> dict[str, Metrics]:
     """Run every stage that is not finished, and return the metrics of each split."""
     if not config.workdir:
         raise InputError("Give a folder for the run: --workdir=RUN.")
@@ -84,11 +83,6 @@ def _joined(parts: dict[str, Variables]) -> Variables:
     }
 
 
-def _start_head(head: Head | ChunkClassifier, width: int, seed: int) -> Variables:
-    blank = np.zeros((1, 1, width), np.float32), np.ones((1, 1), bool), None
-    return jax.device_get(jax.jit(head.init)(jax.random.key(seed), *blank))
-
-
 def _train_streams(
     run: Run, config: Config, dataset: Dataset
 ) -> tuple[Variables, Variables | None]:
@@ -99,7 +93,7 @@ def _train_streams(
         head = Head.of(config.model, dataset.classes, config.streams.dropout)
         trained = run.stage("streams", partial(_streams_job, "streams", config, dataset, head))
         return _part(trained, "streams"), _part(trained, "head")
-    alone = {}
+    alone: dict[str, Variables] = {}
     for stream in config.model.streams:
         own = dataclasses.replace(
             config, model=dataclasses.replace(config.model, streams=(stream,))
@@ -116,7 +110,7 @@ def _streams_job(name: str, config: Config, dataset: Dataset, head: Head | Chunk
     width = jax.eval_shape(streams.apply, weights, blank_views(config.model, sampling.span)).shape[
         -1
     ]
-    start = _joined({"streams": weights, "head": _start_head(head, width, config.seed)})
+    start = _joined({"streams": weights, "head": start_head(head, width, config.seed)})
     network = OnViews(streams.clone(axis_name=AXIS), head, config.augment)
 
     records = clip_records(dataset.split("train"), dataset.classes, config)
@@ -143,7 +137,7 @@ def _temporal_job(
     head = Head.of(config.model, dataset.classes, config.temporal.dropout)
     if start is None:
         scaling = features.scaling(training)
-        start = _start_head(head, len(scaling["mean"]), config.seed) | {"scaling": scaling}
+        start = start_head(head, len(scaling["mean"]), config.seed) | {"scaling": scaling}
 
     def validate(weights: Variables) -> float:
         scorer = Scorer(config, dataset.classes, weights)

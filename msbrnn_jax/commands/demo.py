@@ -7,7 +7,7 @@ from msbrnn_jax.data.shopper import render_shoppers
 from msbrnn_jax.formats.labels import read_labels
 from msbrnn_jax.formats.settings import parse_config
 from msbrnn_jax.report.text import table
-from msbrnn_jax.stages import train
+from msbrnn_jax.stages import train_detector
 
 
 def run(workdir: Path) -> None:
@@ -21,7 +21,9 @@ def run(workdir: Path) -> None:
         "workdir": workdir,
     }
     flags = [f"--{key}={place}" for key, place in places.items()]
-    metrics = train(parse_config(["--config=demo", f"--data.cache={workdir / 'cache'}", *flags]))
+    metrics = train_detector(
+        parse_config(["--config=demo", f"--data.cache={workdir / 'cache'}", *flags])
+    )
     unseen = sorted({row.video for row in read_labels(data / "labels.csv") if row.split == "test"})
     detect.run(workdir, [data / "videos" / f"{name}.mp4" for name in unseen], workdir / "detected")
     print(f"\n{table('split', metrics)}\n")

@@ -69,7 +69,7 @@ class Features:
             return Encoded(stored["vectors"], float(stored["duration_s"]))
 
     def scaling(self, videos: Sequence[Video]) -> dict[str, Float[np.ndarray, " features"]]:
-        """Each feature's mean and spread. A fixed camera gives most of them a large constant part."""
+        """Each feature's mean and spread. With a fixed camera, much of a feature is constant."""
         count, sums, squares = 0, np.zeros(1), np.zeros(1)
         for video in videos:
             vectors = self.of(video).vectors.astype(float)

@@ -15,7 +15,7 @@ Record = dict[str, Any]
 Layout = Mapping[str, tuple[tuple[int | None, ...], type]]
 
 
-class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Consecutive chunks of labelled video."""
 
     name = "msbrnn_chunks"

@@ -54,8 +54,8 @@ def _script(
         for label, length_s, changes in _moves(random):
             frames, start = round(length_s * FPS), poses[-1]
             if label:
-                times = (round(frame / FPS, 3) for frame in (len(poses), len(poses) + frames))
-                labels.append(Segment(name, *times, label))
+                start_s, end_s = (round((len(poses) + n) / FPS, 3) for n in (0, frames))
+                labels.append(Segment(name, start_s, end_s, label))
             for phase in np.arange(1, frames + 1) / frames:
                 eased = phase * phase * (3 - 2 * phase)
                 pose = Pose(*np.add(start, eased * np.subtract(start._replace(**changes), start)))
@@ -113,11 +113,14 @@ def _film(poses: list[Pose], random: np.random.Generator) -> Iterator[Frame]:
         yield canvas.clip(0, 255).astype(np.uint8)
 
 
-def render_shoppers(folder: Path, videos: int = 10, seconds: float = 40, seed: int = 0) -> None:
+def render_shoppers(
+    folder: str | Path, videos: int = 10, seconds: float = 40, seed: int = 0
+) -> None:
     """Write `folder/videos` and `folder/labels.csv`, unless the folder exists.
 
     The last fifth of the videos are the test split, and as many before them are for validation.
     """
+    folder = Path(folder)
     if folder.exists():
         return
     held = max(1, videos // 5)

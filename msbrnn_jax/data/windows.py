@@ -45,7 +45,7 @@ class Windows:
     """Every epoch draws one window near each `window` chunks of each record."""
 
     def __init__(self, chunks: Sequence[int], read: Reader, window: int) -> None:
-        self._chunks, self._read = chunks, read
+        self._chunks, self.read = chunks, read
         self.window = min(window, max(chunks))
         self.per_epoch = sum(chunks) / self.window
         self._slots = [
@@ -60,7 +60,7 @@ class Windows:
     def _draw(self, slot: tuple[int, int, int], random: np.random.Generator) -> Batch:
         number, first, stop = slot
         start = int(random.integers(first, stop)) - self.window // 2
-        return self._read(
+        return self.read(
             number, max(0, min(start, self._chunks[number] - self.window)), self.window
         )
 

@@ -52,7 +52,7 @@ def read_labels(path: str | Path) -> list[Segment]:
 def read_predictions(path: str | Path, ranked: bool) -> list[Segment]:
     """Read detections, which are `ranked` and so need a score, or segments, which do not."""
     table = Table(_existing(path), (*COLUMNS, "score") if ranked else COLUMNS)
-    scores = table.numbers("score") if ranked else [1.0] * len(table.lines)
+    scores: list[float | None] = table.numbers("score") if ranked else [1.0] * len(table.lines)
     if None in scores:
         raise table.error(scores.index(None), "the score is empty.")
     return _segments(table, [score or 0.0 for score in scores], [None] * len(scores))

@@ -67,6 +67,8 @@ def load_model(place: str | Path) -> SavedModel:
         if record["method"] != METHOD:
             raise InputError(f"the method {record['method']!r} is unknown")
         config, classes = config_from_dict(record["settings"]), list(map(str, record["classes"]))
+        if None in dataclasses.astuple(config.chunks):
+            raise InputError("the settings of chunks are incomplete")
     except (KeyError, TypeError, InputError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
     return SavedModel(config, classes, load_arrays(folder / "weights"))

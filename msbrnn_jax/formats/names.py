@@ -8,10 +8,10 @@ from pathlib import Path
 
 from msbrnn_jax.errors import InputError
 
-VIDEO_SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in "3gp asf avi dv flv m2ts m4v mkv mov mp4 mpeg mpg mts mxf ogv ts vob webm wmv".split()
-)
+VIDEO_SUFFIXES = frozenset({
+    ".3gp", ".asf", ".avi", ".dv", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg",
+    ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv",
+})  # fmt: skip
 
 
 def some(names: Iterable[object], most: int = 5) -> str:

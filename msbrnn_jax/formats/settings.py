@@ -19,7 +19,7 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="msbrnn train",
-        usage="%(prog)s --config cpu --data.videos=DIR --data.labels=PATH --workdir=RUN [--key=value]",
+        usage="%(prog)s --config cpu --data.videos=DIR --data.labels=PATH --workdir=RUN ...",
         description=f"Train a detector. --config takes a YAML file or one of: {_shipped_names()}.",
         exit_on_error=False,
         allow_abbrev=False,
@@ -87,7 +87,11 @@ def _build(values: dict[str, Any]) -> Config:
     settings = {}
     for field in dataclasses.fields(Config):
         value = values[field.name]
-        settings[field.name] = type(field.default)(**value) if isinstance(value, dict) else value
+        if dataclasses.is_dataclass(field.default):
+            if not isinstance(value, dict):
+                raise InputError(f"{field.name} is a section of settings, not a value.")
+            value = dataclasses.replace(getattr(Config, field.name), **value)
+        settings[field.name] = value
     return Config(**settings)
 
 

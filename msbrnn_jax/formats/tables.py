@@ -137,10 +137,10 @@ class Table:
 
     def _refuse_thousands(self, column: str, cells: list[str]) -> None:
         commas = [cell for cell in cells if "," in cell]
-        if commas and all(map(_THOUSANDS.fullmatch, commas)):
-            if self._separator != ";" or any("." in cell for cell in cells):
-                raise self.error(
-                    cells.index(commas[0]),
-                    f"the comma in {column} {commas[0]!r} could mark decimals or thousands: "
-                    "write it with a decimal point and no grouping.",
-                )
+        decimal_commas = self._separator == ";" and not any("." in cell for cell in cells)
+        if commas and all(map(_THOUSANDS.fullmatch, commas)) and not decimal_commas:
+            raise self.error(
+                cells.index(commas[0]),
+                f"the comma in {column} {commas[0]!r} could mark decimals or thousands: "
+                "write it with a decimal point and no grouping.",
+            )

@@ -1,6 +1,7 @@
 """Users' videos, decoded in order and timed by their time stamps."""
 
 import math
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -65,16 +66,22 @@ def _rate(stream: VideoStream) -> float:
     return float(stream.guessed_rate or stream.average_rate or 25)
 
 
+def _declared_s(stream: VideoStream) -> float:
+    """The duration that the file states. Other containers than these have only an estimate."""
+    tick = float(stream.time_base or 0)
+    if stream.frames:
+        return (stream.duration or 0) * tick
+    clock = re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", stream.metadata.get("DURATION", ""))
+    if clock and "matroska" in stream.container.format.name:
+        hours, minutes, seconds = map(float, clock.groups())
+        return 3600 * hours + 60 * minutes + seconds - (stream.start_time or 0) * tick
+    return 0
+
+
 def _check_end(path: Path, stream: VideoStream, end_s: float) -> None:
     if end_s == 0:
         raise InputError(f"{path} has no frames.")
-    # Only containers with an index count their frames; the others' durations are estimates.
-    declared_s = (
-        float(stream.duration * stream.time_base)
-        if stream.frames and stream.duration and stream.time_base
-        else 0
-    )
-    if end_s < declared_s - MISSING_END_S:
+    if end_s < (declared_s := _declared_s(stream)) - MISSING_END_S:
         raise InputError(f"{path} is cut short: it stops at {end_s:.2f} s of {declared_s:.2f} s.")
 
 
@@ -88,15 +95,21 @@ def probe(path: Path) -> VideoInfo:
     with _opened(path) as (container, stream):
         stream.thread_count = 1
         tick, period_s = float(stream.time_base or 0), 1 / _rate(stream)
-        first, packets, start_s, end_s = None, 0, math.inf, -math.inf
+        first, packets, clock = None, 0, -math.inf
+        stretches = [[math.inf, -math.inf]]  # A new one begins where the clock jumps back.
         for packet in container.demux(stream):
             first = first or next(iter(packet.decode()), None)
             stamp = packet.dts if container.format.name == "avi" else packet.pts
             packets += bool(packet.size) and not packet.is_discard
-            if stamp is not None and not packet.is_discard:
-                start_s = min(start_s, stamp * tick)
-                end_s = max(end_s, stamp * tick + ((packet.duration or 0) * tick or period_s))
-        duration_s = end_s - start_s if end_s > start_s else packets * period_s
+            if stamp is None or packet.is_discard:
+                continue
+            if packet.dts is not None:
+                if packet.dts < clock - MISSING_END_S / tick:
+                    stretches.append([math.inf, -math.inf])
+                clock = packet.dts
+            end_s = stamp * tick + ((packet.duration or 0) * tick or period_s)
+            stretches[-1] = [min(stretches[-1][0], stamp * tick), max(stretches[-1][1], end_s)]
+        duration_s = sum(max(end - start, 0) for start, end in stretches) or packets * period_s
         _check_end(path, stream, duration_s if first else 0)
         _check_length(path, duration_s)
         assert first is not None

@@ -79,8 +79,8 @@ def _kernel_gradient(images: Images, kernel: Kernel, stride: int, slope: Images)
 convolve_on_cpu.defvjp(
     lambda images, kernel, stride: (convolve(images, kernel, stride), (images, kernel)),
     lambda stride, saved, slope: (
-        _images_gradient(*saved, stride, slope),
-        _kernel_gradient(*saved, stride, slope),
+        _images_gradient(saved[0], saved[1], stride, slope),
+        _kernel_gradient(saved[0], saved[1], stride, slope),
     ),
 )
 

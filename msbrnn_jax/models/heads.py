@@ -1,10 +1,12 @@
 """From chunk features to class scores: the projection and the bi-directional LSTM."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Key
 
@@ -103,6 +105,12 @@ class Head(nn.Module):
         self, projected: Float[Array, "batch time width"], real: Bool[Array, "batch time"]
     ) -> Logits:
         return BiLSTM(self.hidden, self.classes, name="lstm")(projected, real)
+
+
+def start_head(head: nn.Module, width: int, seed: int) -> dict[str, Any]:
+    """A head's random variables, for features of some width."""
+    blank = np.zeros((1, 1, width), np.float32), np.ones((1, 1), bool), None
+    return jax.device_get(jax.jit(head.init)(jax.random.key(seed), *blank))
 
 
 def probabilities(logits: Logits) -> Float[Array, "batch time classes"]:

@@ -48,7 +48,7 @@ def optical_flow(
     video = np.asarray(frames)
     if video.dtype != np.uint8 or video.ndim < 3 or video.shape[3:] not in ((), (3,)):
         raise InputError(
-            f"Frames must be uint8 of shape (time, height, width, 3), not {video.dtype} {video.shape}."
+            f"Frames must be uint8 (time, height, width, 3), not {video.dtype} {video.shape}."
         )
     if preset not in PRESETS:
         raise InputError(f"The preset {preset!r} is not one of: {', '.join(PRESETS)}.")

@@ -102,5 +102,5 @@ def _borrow(
         pairs = zip([*flow, total], best, strict=True)
         return [jnp.where(total < best[2], new, old) for new, old in pairs], None
 
-    (dx, dy, _), _ = lax.scan(attempt, [dx, dy, jnp.full_like(dx, jnp.inf)], jnp.array(offsets))
-    return dx, dy
+    best, _ = lax.scan(attempt, [dx, dy, jnp.full_like(dx, jnp.inf)], jnp.array(offsets))
+    return best[0], best[1]

@@ -122,7 +122,7 @@ def _solve(
     angles = np.pi * (np.arange(sweeps) + 0.5) / (2 * sweeps)
     lengths = 1 / (SLOWEST_MODE + (2 - SLOWEST_MODE) * np.sin(angles) ** 2)
     # A short step goes with each long one, or rounding errors would grow.
-    paired = np.stack([lengths[::-1], lengths], 1)[: sweeps // 2].astype(np.float32)
+    paired = jnp.asarray(np.stack([lengths[::-1], lengths], 1)[: sweeps // 2], jnp.float32)
     start = [jnp.pad(dx, width), jnp.pad(dy, width)]
     (solved, _), _ = lax.scan(two_sweeps, [start, start], paired)
     return solved[0][width:-width], solved[1][width:-width]

@@ -15,7 +15,7 @@ def mirror(view: View, motion: bool) -> View:
     """Flip left and right. Motion vectors then point the other way."""
     flipped = view[:, :, ::-1]
     return (
-        flipped * jnp.resize(jnp.array([-1, 1], view.dtype), view.shape[-1]) if motion else flipped
+        flipped * jnp.resize(jnp.array([-1, 1], view.dtype), view.shape[-1:]) if motion else flipped
     )
 
 

@@ -59,12 +59,12 @@ def update(
         logits, statistics = network.apply(
             variables, batch["inputs"], real, keys, mutable="batch_stats"
         )
-        return summed_loss(logits, batch["targets"], real), statistics
+        return summed_loss(logits, batch["targets"], real), dict(statistics)
 
     params = state.variables["params"]
     (summed, statistics), gradient = jax.value_and_grad(loss, has_aux=True)(params)
     summed, gradient, count = total((summed, gradient, real.sum()))
     gradient = jax.tree.map(lambda values: values / count, gradient)
     change, optimiser_state = optimiser.update(gradient, state.optimiser, params)
-    variables = state.variables | dict(statistics) | {"params": optax.apply_updates(params, change)}
+    variables = state.variables | statistics | {"params": optax.apply_updates(params, change)}
     return State(variables, optimiser_state), summed / count

@@ -1,0 +1,1 @@
+"""Timings beside a tuned PyTorch + OpenCV pipeline. See docs/performance.md."""

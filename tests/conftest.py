@@ -1,0 +1,82 @@
+"""Four CPU devices, run-time checks of array shapes, no network, and one small finished run."""
+
+import os
+import socket
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from jaxtyping import install_import_hook
+
+os.environ["JAX_PLATFORMS"] = os.environ.get("JAX_PLATFORMS", "cpu")
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
+install_import_hook(["msbrnn_jax.motion", "msbrnn_jax.models"], "support.typechecked")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Tests share compiled programs with the processes they start, and leave the user's alone."""
+    import jax
+
+    cache = tmp_path_factory.mktemp("cache")
+    os.environ["MSBRNN_CACHE"] = str(cache)
+    compiled = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache / "compiled"))
+    jax.config.update("jax_compilation_cache_dir", compiled)
+
+
+@pytest.fixture(autouse=True)
+def no_network(request, monkeypatch):
+    """Fail a test that looks up or connects to anything but loopback. Slow ones may download."""
+    attempts = []
+
+    def guard(original, host_of):
+        def guarded(*arguments, **options):
+            host = host_of(*arguments)
+            if host not in ("127.0.0.1", "::1", "localhost", None):
+                attempts.append(host)
+                raise OSError("tests have no network")
+            return original(*arguments, **options)
+
+        return guarded
+
+    def address_host(_, address):
+        return address[0] if isinstance(address, tuple) else None
+
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(socket, "getaddrinfo", guard(socket.getaddrinfo, lambda host, *_: host))
+        monkeypatch.setattr(socket.socket, "connect", guard(socket.socket.connect, address_host))
+    yield
+    assert attempts == []
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("MSBRNN_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("MSBRNN_TEST_DATA does not name the folder of real data sets")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """Five short synthetic videos and their labels."""
+    from msbrnn_jax.data.shopper import render_shoppers
+
+    folder = tmp_path_factory.mktemp("shop") / "data"
+    render_shoppers(folder, videos=5, seconds=20)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def run(shop, tmp_path_factory):
+    from support import train_flags
+
+    from msbrnn_jax.cli import main
+
+    folder = tmp_path_factory.mktemp("run")
+    assert main(train_flags(shop, folder)) == 0
+    return folder

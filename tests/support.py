@@ -1,0 +1,87 @@
+"""Made-up inputs whose right answers are known."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+from beartype import BeartypeConf, beartype
+from scipy import ndimage
+
+typechecked = beartype(conf=BeartypeConf(is_pep484_tower=True))
+
+TINY = {
+    "chunks.height": 48,
+    "chunks.fps": 15,
+    "chunks.stride": 5,
+    "chunks.span": 2,
+    "model.image_size": 32,
+    "model.streams": "[box_rgb,box_motion]",
+    "model.projection": 32,
+    "model.hidden": 16,
+    "streams.steps": 100,
+    "streams.batch": 4,
+    "streams.window": 8,
+    "streams.learning_rate": 0.005,
+    "temporal.steps": 20,
+    "temporal.batch": 4,
+    "temporal.window": 16,
+}
+
+
+def train_flags(data, workdir, changes=None):
+    places = {
+        "data.videos": data / "videos",
+        "data.labels": data / "labels.csv",
+        "workdir": workdir,
+    }
+    return ["train", *(f"--{k}={v}" for k, v in (places | TINY | (changes or {})).items())]
+
+
+def fails(capsys, *arguments):
+    """Run a command that must fail, and return its one line of error."""
+    from msbrnn_jax.cli import main
+
+    capsys.readouterr()
+    assert main([str(argument) for argument in arguments]) == 1
+    error = capsys.readouterr().err
+    assert error.count("error: ") == 1
+    line = error[error.index("error: ") :].strip()
+    assert "\n" not in line
+    return line
+
+
+def texture(height, width, seed=0):
+    noise = np.random.default_rng(seed).normal(size=(height, width))
+    image = sum(sigma * ndimage.gaussian_filter(noise, sigma, mode="wrap") for sigma in (1.5, 4, 8))
+    return (128 + 40 * image / image.std()).clip(0, 255)
+
+
+def drifting(height, width, frames, dx, dy):
+    """Grey frames of a texture that moves by (dx, dy) each frame."""
+    image = texture(height, width)
+    moved = [ndimage.shift(image, (t * dy, t * dx), mode="grid-wrap") for t in range(frames)]
+    return np.stack(moved).clip(0, 255).round().astype(np.uint8)
+
+
+def numbered_frame(number, height=48, width=64):
+    """Eight black or white bars that spell a number in binary."""
+    bits = (number >> (np.arange(width) * 8 // width)) & 1
+    return np.broadcast_to(255 * bits[None, :, None], (height, width, 3)).astype(np.uint8)
+
+
+def number_in(frame):
+    row = frame[len(frame) // 2].reshape(frame.shape[1], -1)[:, 0]
+    return sum(int(row[(2 * bit + 1) * len(row) // 16] > 128) << bit for bit in range(8))
+
+
+def write_numbered(path, count, fps=25, codec="libx264", ticks=None, options=None, muxing=None):
+    """A video whose frames show their own index. `ticks` are time stamps in frames."""
+    with av.open(str(path), "w", container_options=muxing) as container:
+        stream = container.add_stream(codec, Fraction(fps), options)
+        stream.height, stream.width, stream.pix_fmt = 48, 64, "yuv420p"
+        for number in range(count):
+            frame = av.VideoFrame.from_ndarray(numbered_frame(number), "rgb24")
+            frame.pts, frame.time_base = ticks[number] if ticks else number, 1 / Fraction(fps)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path

@@ -1,0 +1,135 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import ndimage
+from support import drifting, texture
+
+from msbrnn_jax import InputError, optical_flow
+from msbrnn_jax.config import Augment, Motion, Sampling
+from msbrnn_jax.motion import flow
+from msbrnn_jax.motion.tracker import start_tracking, track
+from msbrnn_jax.motion.trajectories import ChunkMotion, chain
+from msbrnn_jax.motion.views import crop, crop_motion
+from msbrnn_jax.pipeline import block_motion
+from msbrnn_jax.training.augment import augment, mirror
+
+SAMPLING = Sampling(fps=10, stride=2, span=2, height=64, width=96)
+
+
+@pytest.mark.parametrize(("dx", "dy"), [(0.4, -0.3), (3, 1), (-6, 4.5)])
+def test_a_known_shift_gives_its_flow(dx, dy):
+    flows = optical_flow(drifting(95, 121, 3, dx, dy))
+    assert flows.shape == (2, 95, 121, 2)
+    assert np.linalg.norm(flows - (dx, dy), axis=-1)[:, 10:-10, 10:-10].mean() < 0.12
+
+
+@pytest.mark.parametrize("image", [texture(95, 121), np.zeros((95, 121)), texture(4, 5)])
+def test_stillness_gives_no_flow(image):
+    assert not optical_flow(np.stack([image] * 2).astype(np.uint8)).any()
+
+
+def test_flow_checks_its_input():
+    assert optical_flow(np.zeros((1, 8, 8, 3), np.uint8)).shape == (0, 8, 8, 2)
+    with pytest.raises(InputError, match="uint8"):
+        optical_flow(np.zeros((2, 8, 8, 3)))
+
+
+def test_default_flow_is_as_accurate_as_dis_medium(real_data):
+    from benchmarks.middlebury import mean_error
+
+    assert mean_error(real_data / "flow", lambda frames: optical_flow(frames)[0]) <= 0.37
+
+
+def test_chaining_against_a_plain_loop():
+    steps = ndimage.gaussian_filter(
+        np.random.default_rng(0).normal(0, 9, (3, 2, 12, 15)), (0, 0, 1, 1)
+    )
+    grid, total, expected = np.mgrid[:12, :15], np.zeros((2, 12, 15)), []
+    for step in steps:
+        at = grid + total[::-1]
+        total = total + [
+            ndimage.map_coordinates(part, at, order=1, mode="nearest") for part in step
+        ]
+        expected.append(total)
+    np.testing.assert_allclose(chain(jnp.asarray(steps)), expected, atol=1e-4)
+
+
+def test_trajectories_are_total_displacements_from_the_centre():
+    moved = block_motion(drifting(64, 96, SAMPLING.frames_for(12), 2, -1), SAMPLING, "default")
+    found = np.median(moved.trajectories, (3, 4))
+    expected = np.outer([-2, -1, 1, 2], (1, -0.5))  # The flow's grid is half the size.
+    np.testing.assert_allclose(found, np.broadcast_to(expected, (12, 4, 2)), atol=0.06)
+
+
+def test_mapping_at_once_as_accelerators_do_changes_nothing(monkeypatch):
+    sampling = Sampling(10, 3, 2, 24, 32)
+    frames = drifting(24, 32, sampling.frames_for(2), 1, 0.5)
+    in_turn = block_motion(frames, sampling, "default")
+    monkeypatch.setattr(flow, "on_cpu", lambda: False)
+    at_once = jax.jit(lambda x: block_motion.__wrapped__(x, sampling, "default"))(frames)
+    np.testing.assert_allclose(at_once.trajectories, in_turn.trajectories, atol=2e-3)
+
+
+@pytest.fixture(scope="module")
+def walk():
+    """A textured square crosses a noisy blank wall, then stands. Its motion, and its centres."""
+    lefts = np.minimum(14 + 2 * np.arange(SAMPLING.frames_for(12)), 50)
+    frames = np.random.default_rng(0).normal(200, 1, (len(lefts), 64, 96))
+    for frame, left in zip(frames, lefts, strict=True):
+        frame[30:50, left : left + 20] = texture(20, 20)
+    moved = block_motion(frames.round().astype(np.uint8), SAMPLING, "default")
+    return moved, lefts[2:-2:2] + 10
+
+
+def test_the_tracker_follows_and_then_holds_still(walk):
+    moved, centres = walk
+    boxes = np.array(track(start_tracking(), moved, SAMPLING, Motion(memory_s=0.1))[1])
+    np.testing.assert_allclose(boxes[:, 2:] * (96, 64), 32)
+    middles = (boxes[:, :2] + boxes[:, 2:] / 2) * (96, 64)
+    np.testing.assert_allclose(middles, [(x, 40) for x in centres], atol=6)
+    assert (boxes[-3:] == boxes[-1]).all()
+
+
+def test_the_tracker_is_causal(walk):
+    heat, parts = start_tracking(), []
+    for at in (slice(0, 5), slice(5, 12)):
+        heat, boxes = track(heat, ChunkMotion(*(x[at] for x in walk[0])), SAMPLING, Motion())
+        parts.append(boxes)
+    whole = track(start_tracking(), walk[0], SAMPLING, Motion())[1]
+    np.testing.assert_array_equal(np.concatenate(parts), whole)
+
+
+def test_the_box_starts_in_the_middle_or_stays_where_it_is_put(walk):
+    still = walk[0]._replace(trajectories=0 * walk[0].trajectories)
+    boxes = track(start_tracking(), still, SAMPLING, Motion())[1]
+    np.testing.assert_allclose(boxes[:, :2] + boxes[:, 2:] / 2, 0.5)
+    boxes = track(start_tracking(), walk[0], SAMPLING, Motion(region=(0.1, 0.2, 0.3, 0.4)))[1]
+    np.testing.assert_allclose(boxes, [(0.1, 0.2, 0.3, 0.4)] * 12)
+
+
+def test_a_crop_at_its_own_size_is_a_slice():
+    planes = jax.random.uniform(jax.random.key(0), (3, 20, 40))
+    found = crop(planes, jnp.array([0.25, 0.1, 0.2, 0.4]), 8)
+    np.testing.assert_allclose(found, planes[:, 2:10, 10:18].transpose(1, 2, 0), atol=1e-5)
+
+
+def test_vectors_stretch_and_flip_with_the_picture():
+    uniform = jnp.broadcast_to(jnp.array([1.0, 3.0])[:, None, None], (2, 2, 20, 40))
+    view = crop_motion(uniform, jnp.array([0, 0, 0.5, 0.5]), 40)
+    np.testing.assert_allclose(view, np.broadcast_to([2, 12, 2, 12], view.shape), rtol=1e-5)
+    np.testing.assert_allclose(
+        mirror(view[None], motion=True)[0, 0, 0], [-2, 12, -2, 12], rtol=1e-5
+    )
+
+
+def test_windows_are_mirrored_only_when_asked():
+    ramp = jnp.broadcast_to(jnp.arange(16.0)[:, None], (1, 16, 16, 3))
+    keys = jax.random.split(jax.random.key(0), 40)
+
+    def mirrored(settings):
+        views = jax.vmap(lambda key: augment({"box_rgb": ramp}, key, settings))(keys)["box_rgb"]
+        return (views[:, 0, 8, 4, 0] > views[:, 0, 8, 11, 0]).mean()
+
+    assert mirrored(Augment()) == 0
+    assert 0.3 < mirrored(Augment(flip=True)) < 0.7

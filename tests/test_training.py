@@ -1,0 +1,204 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+
+import jax
+import numpy as np
+import optax
+import pytest
+from support import fails, train_flags
+
+from msbrnn_jax import Detector
+from msbrnn_jax.cli import main
+from msbrnn_jax.config import Augment, Model, Schedule
+from msbrnn_jax.data.windows import Windows
+from msbrnn_jax.devices import AXIS, Replicas
+from msbrnn_jax.errors import DivergedError
+from msbrnn_jax.formats.model import load_model
+from msbrnn_jax.models.heads import Head
+from msbrnn_jax.models.streams import Streams
+from msbrnn_jax.training.checkpoints import Checkpoints
+from msbrnn_jax.training.loop import Job, fit
+from msbrnn_jax.training.objectives import OnViews
+from msbrnn_jax.training.step import State, update
+
+
+def test_one_device_and_four_give_the_same_update():
+    """With batch norm, dropout, augmentation and uneven padding. Plain SGD shows the gradient."""
+    random, model = np.random.default_rng(0), Model(image_size=32, streams=("box_rgb",))
+    views = {"box_rgb": random.uniform(0, 255, (8, 3, 32, 32, 3)).astype(np.float32)}
+    targets = np.where(
+        np.arange(3) <= np.arange(8)[:, None] // 3, random.integers(0, 3, (8, 3)), -1
+    )
+    network = OnViews(Streams(model, axis_name=AXIS), Head(8, 4, 3, 0.3), Augment(flip=True))
+    keys, optimiser = jax.random.split(jax.random.key(0), 8), optax.sgd(1.0)
+    start = jax.jit(network.init)(keys[0], views, targets >= 0, keys)
+
+    def updated(count):
+        replicas = Replicas(count)
+        assert len(replicas.devices) == count
+        step = replicas.map(partial(update, network, optimiser, 0))
+        state = replicas.copy(State(start, optimiser.init(start["params"])))
+        batch = replicas.split(({"inputs": views, "targets": targets}, np.arange(8)))
+        return replicas.first(step(state, *batch))[0].variables
+
+    for before, one, four in zip(
+        *map(jax.tree.leaves, (start, updated(1), updated(4))), strict=True
+    ):
+        np.testing.assert_allclose(four, one, atol=1e-4 * abs(one - before).max() + 2e-7)
+
+
+def head_job(read, steps, **options):
+    head, schedule = Head(4, 4, 2), Schedule(steps=steps, batch=4, checkpoint_s=0)
+    start = head.init(jax.random.key(0), jax.numpy.ones((1, 1, 3)), jax.numpy.ones((1, 1), bool))
+    return Job("head", head, start, Windows([2] * 40, read, 2), schedule, 0, **options)
+
+
+def test_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(tmp_path):
+    def read(number, first, count):
+        return {
+            "inputs": np.full((2, 3), np.nan if number == 7 else 1, "f"),
+            "targets": np.ones(2, int),
+        }
+
+    job = head_job(read, 20)
+    bad = next(
+        n
+        for n, b in enumerate(job.windows.batches(4, range(20), 0), 1)
+        if np.isnan(b["inputs"]).any()
+    )
+    checkpoints = Checkpoints(tmp_path / "checkpoints")
+    with pytest.raises(
+        DivergedError, match=f"by step {bad}. The checkpoint of step {bad - 1} is kept"
+    ):
+        fit(job, checkpoints, tmp_path / "logs")
+    kept = checkpoints.restore((State(job.start, None), None))
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(kept))
+
+
+def test_the_best_weights_on_validation_are_the_result(tmp_path):
+    seen = []
+
+    def validate(variables):
+        seen.append(variables)
+        return -abs(len(seen) - 3)
+
+    example = {"inputs": np.ones((2, 3), "f"), "targets": np.ones(2, int)}
+    result = fit(
+        head_job(lambda *_: example, 5, validate=validate), Checkpoints(tmp_path / "c"), tmp_path
+    )
+    assert len(seen) == 6
+    jax.tree.map(np.testing.assert_array_equal, result, seen[2])
+
+
+def test_a_run_learns_and_leaves_its_results(run):
+    metrics = json.loads((run / "metrics.json").read_text())
+    assert list(metrics) == ["train", "validation", "test"]
+    assert metrics["train"]["midpoint_map"] > 80
+    assert metrics["test"]["midpoint_map"] > 60
+    assert list((run / "logs" / "streams").glob("events.out.tfevents.*"))
+    assert (run / "timeline.png").read_bytes().startswith(b"\x89PNG")
+    assert str(run.parent) not in (run / "model" / "model.json").read_text()
+
+
+def test_a_run_killed_and_resumed_ends_with_the_same_weights(run, shop, tmp_path):
+    often = {
+        "streams.checkpoint_s": 0.5,
+        "temporal.checkpoint_s": 0,
+        "data.cache": tmp_path / "cache",
+    }
+    command = [
+        sys.executable,
+        "-m",
+        "msbrnn_jax.train",
+        *train_flags(shop, tmp_path / "run", often)[1:],
+    ]
+    for stage in ("streams", "temporal"):
+        checkpoints = Checkpoints(tmp_path / "run" / "stages" / stage / "checkpoints")
+        with subprocess.Popen(command) as process:
+            while checkpoints.latest_step() < 5 and process.poll() is None:
+                time.sleep(0.01)
+            process.kill()
+        assert process.returncode == -signal.SIGKILL
+        assert checkpoints.latest_step() >= 5
+    subprocess.run(command, check=True)
+    weights = (load_model(folder).weights for folder in (tmp_path / "run", run))
+    jax.tree.map(np.testing.assert_array_equal, *weights)
+
+
+def test_a_finished_run_is_left_alone_even_if_its_data_has_moved(run, shop, tmp_path):
+    before = {path: path.stat().st_mtime_ns for path in run.rglob("*.json")}
+    assert main(train_flags(shutil.copytree(shop, tmp_path / "moved"), run)) == 0
+    assert {path: path.stat().st_mtime_ns for path in run.rglob("*.json")} == before
+
+
+def test_other_settings_or_data_never_overwrite_a_run(run, shop, tmp_path, capsys):
+    line = fails(capsys, *train_flags(shop, run, {"model.hidden": 8, "seed": 1}))
+    assert "model.hidden (16 there, 8 now)" in line and "seed" in line
+    data = shutil.copytree(shop, tmp_path / "data")
+    with (data / "videos" / "synthetic_00.mp4").open("ab") as video:
+        video.write(b"\0\0\0\x08free")
+    assert "content of data.videos" in fails(capsys, *train_flags(data, run))
+    with (data / "labels.csv").open("a") as labels:
+        labels.write("synthetic_00,0,0.5,Wave,train\n")
+    assert "content of data.labels" in fails(capsys, *train_flags(data, run))
+    (tmp_path / "mine" / "model").mkdir(parents=True)
+    assert "is not a run" in fails(capsys, *train_flags(shop, tmp_path / "mine"))
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("absent,0,1,Wave,train", "names videos that are not in"),
+        ("synthetic_00,1,900,Wave,train", "past the end of synthetic_00.mp4"),
+        ("broken,0,1,Wave,train", "broken.mp4 cannot be read"),
+        ("synthetic_00.mp4,0,1,Wave,test", "in two splits"),
+    ],
+)
+def test_bad_data_stops_before_any_work(shop, tmp_path, capsys, row, message):
+    data = shutil.copytree(shop, tmp_path / "data")
+    (data / "videos" / "broken.mp4").write_text("no")
+    with (data / "labels.csv").open("a") as labels:
+        labels.write(row)
+    assert message in fails(capsys, *train_flags(data, tmp_path / "run"))
+    assert not (tmp_path / "run").exists()
+
+
+def test_frozen_features_outlive_an_edit_of_the_labels(shop, tmp_path, capsys):
+    data, cache = shutil.copytree(shop, tmp_path / "data"), tmp_path / "cache"
+    frozen = {"streams.mode": "frozen", "model.backbone": "resnet18", "model.weights": "random"}
+    frozen |= {"data.cache": cache, "model.streams": "[box_rgb,frame_rgb]"}
+    assert main(train_flags(data, tmp_path / "first", frozen)) == 0
+    features = {path: path.stat().st_mtime_ns for path in cache.rglob("*.npz")}
+    with (data / "labels.csv").open("a") as labels:
+        labels.write("synthetic_04,0,0.5,Wave,test\n")
+    assert main(train_flags(data, tmp_path / "second", frozen)) == 0
+    assert "No train example of: Wave" in capsys.readouterr().err
+    assert {path: path.stat().st_mtime_ns for path in cache.rglob("*.npz")} == features
+    assert len(features) == 5
+    assert Detector.load(tmp_path / "second").classes[-1] == "Wave"
+    assert "NaN" not in (tmp_path / "second" / "metrics.json").read_text()
+    assert main(train_flags(data, tmp_path / "third", frozen | {"seed": 1})) == 0
+    assert len(list(cache.rglob("*.npz"))) == 10
+
+
+def test_streams_train_alone_on_views_made_on_the_device_in_bfloat16(shop, tmp_path):
+    """What an accelerator does with the paper's schedule."""
+    alone = {
+        "streams.mode": "chunks",
+        "streams.window": 1,
+        "streams.batch": 16,
+        "streams.steps": 40,
+    }
+    alone |= {"data.memory_gb": 0, "model.precision": "bfloat16", "temporal.steps": 150}
+    assert main(train_flags(shop, tmp_path, alone)) == 0
+    assert {path.name for path in (tmp_path / "logs").iterdir()} == {
+        "box_rgb",
+        "box_motion",
+        "temporal",
+    }
+    assert json.loads((tmp_path / "metrics.json").read_text())["train"]["midpoint_map"] > 70

@@ -1,0 +1,147 @@
+from fractions import Fraction
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import number_in, numbered_frame, texture, write_numbered
+
+from msbrnn_jax import InputError, read_frames
+from msbrnn_jax.config import Sampling
+from msbrnn_jax.formats.clips import decode_clip, encode_clip, write_video
+from msbrnn_jax.formats.video import Converter, Resampled, decode, probe
+from msbrnn_jax.motion.flow import luma
+from msbrnn_jax.pipeline import overlapping_blocks, read_blocks
+
+KINDS = [
+    ("mp4", "libx264", {"bf": "3"}),
+    ("mkv", "libx264", {"bf": "3"}),
+    ("avi", "libx264", {"bf": "3"}),
+    ("avi", "mpeg4", {"bf": "2"}),
+    ("ts", "libx264", {"bf": "3"}),
+    ("mpg", "mpeg2video", {"bf": "2"}),
+    ("wmv", "wmv2", None),
+    ("webm", "libvpx-vp9", None),
+    ("mov", "libx265", {"x265-params": "log-level=none"}),
+]
+
+
+def sampled(path, fps):
+    convert = Converter("gray")
+    return [number_in(convert(frame)) for frame in Resampled(path, fps)]
+
+
+@pytest.mark.parametrize(("suffix", "codec", "options"), KINDS)
+def test_every_frame_comes_at_its_time(tmp_path, suffix, codec, options):
+    path = write_numbered(tmp_path / f"a.{suffix}", 50, 25, codec, options=options)
+    times, frames = zip(*read_frames(path), strict=True)
+    assert [number_in(frame) for frame in frames] == list(range(50))
+    assert times == pytest.approx(np.arange(50) / 25, abs=1e-3)
+    assert probe(path) == pytest.approx((4 / 3, 25, 2.0), abs=0.05)
+    for step in (1, 2, 3):
+        assert sampled(path, 25 / step) == list(range(0, 50, step))
+
+
+@pytest.mark.parametrize(
+    ("native", "fps"), [(30, 15), (25, 15), (Fraction(30000, 1001), 15), (10, 25)]
+)
+def test_resampling_takes_the_nearest_frame(tmp_path, native, fps):
+    numbers = np.array(sampled(write_numbered(tmp_path / "a.mp4", 120, native), fps))
+    assert len(numbers) == pytest.approx(120 * fps / native, abs=1)
+    late = np.arange(len(numbers)) / fps - numbers / float(native)
+    assert late.min() >= -0.5 / max(native, fps) - 1e-6
+    assert late[:-1].max() <= 1 / native - 0.5 / max(native, fps) + 1e-6
+
+
+def test_a_pause_holds_its_picture_and_time_starts_at_the_first_frame(tmp_path):
+    path = write_numbered(tmp_path / "a.mkv", 5, 10, ticks=[50, 51, 52, 58, 59])
+    assert [time for time, _ in read_frames(path)] == pytest.approx([0, 0.1, 0.2, 0.8, 0.9])
+    assert sampled(path, 10) == [0, 1, 2, 2, 2, 2, 2, 2, 3, 4]
+
+
+def test_joined_recordings_carry_on_in_time(tmp_path):
+    part = write_numbered(tmp_path / "a.ts", 25).read_bytes()
+    path = tmp_path / "joined.ts"
+    path.write_bytes(part + part)
+    assert sampled(path, 25) == [*range(25), *range(25)]
+    assert probe(path).duration_s == pytest.approx(2)
+
+
+def test_one_frame_is_one_chunk(tmp_path):
+    video = Resampled(write_numbered(tmp_path / "a.mp4", 1), 2)
+    (block,) = read_blocks(video, Sampling(2, 6, 3, 24, 32), 4)
+    assert (block.chunks, block.luma.shape, block.colour.shape) == (1, (25, 24, 32), (4, 24, 32, 3))
+    assert video.duration_s == 0.04
+
+
+@given(st.integers(1, 60), st.integers(1, 9), st.integers(1, 5), st.integers(1, 6))
+def test_blocks_show_each_chunk_its_own_frames(count, stride, span, size):
+    sampling, seen = Sampling(1, stride, span, 16, 16), []
+    for frames, chunks in overlapping_blocks(range(count), sampling, size):
+        assert len(frames) == sampling.frames_for(size)
+        seen += [frames[n * stride :][: 2 * span + 1] for n in range(chunks)]
+    centres = np.arange(0, count, stride)[:, None]
+    assert seen == (centres + np.arange(-span, span + 1)).clip(0, count - 1).tolist()
+
+
+def test_luma_from_the_decoder_is_luma_of_the_colours(tmp_path):
+    image = np.stack([texture(48, 64, seed) for seed in range(3)], -1).astype(np.uint8)
+    write_video(tmp_path / "a.mp4", [image], 25)
+    frame = next(decode(tmp_path / "a.mp4")).frame
+    from_colour = np.asarray(luma(jnp.asarray(Converter("rgb24")(frame))), float)
+    assert abs(Converter("gray")(frame) - from_colour).mean() < 1.5
+
+
+def test_rotation_is_applied(real_data):
+    upright, turned, inverted = (
+        next(read_frames(real_data / "odd_videos" / f"video_{angle}.mov"))[1]
+        for angle in (0, 90, 180)
+    )
+    assert (upright.shape, turned.shape, inverted.shape) == (
+        (320, 568, 3),
+        (568, 320, 3),
+        (320, 568, 3),
+    )
+    assert probe(real_data / "odd_videos" / "video_90.mov").aspect == pytest.approx(320 / 568)
+    frame = next(decode(real_data / "odd_videos" / "video_90.mov")).frame
+    assert abs(np.rot90(frame.to_ndarray(format="rgb24"), -1) - turned.astype(int)).mean() < 3
+    assert Converter("gray", (40, 24))(frame).shape == (40, 24)
+
+
+def test_awkward_videos_are_as_long_as_probing_says(real_data):
+    for path in (real_data / "odd_videos").iterdir():
+        video = Resampled(path, 10)
+        assert len(list(video)) == pytest.approx(10 * probe(path).duration_s, abs=1), path
+        assert video.duration_s == pytest.approx(probe(path).duration_s, abs=0.01), path
+
+
+@pytest.mark.parametrize("content", [b"", b"not a video" * 99])
+def test_other_files_are_refused(tmp_path, content):
+    (tmp_path / "a.mp4").write_bytes(content)
+    with pytest.raises(InputError, match=r"a\.mp4 cannot be read"):
+        probe(tmp_path / "a.mp4")
+
+
+@pytest.mark.parametrize(
+    ("name", "muxing"), [("a.mp4", {"movflags": "faststart"}), ("a.mkv", None)]
+)
+def test_a_truncated_file_is_refused(tmp_path, name, muxing):
+    path = write_numbered(tmp_path / name, 250, muxing=muxing, options={"g": "1"})
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    for read in (probe, lambda path: list(read_frames(path))):
+        with pytest.raises(InputError, match=r"(cut short|damaged).* \d\.\d\d s"):
+            read(path)
+
+
+def test_any_window_of_a_clip_is_exact():
+    clip = encode_clip(numbered_frame(number, 33, 47) for number in range(40))
+    for first in range(40):
+        numbers = [number_in(frame) for frame in decode_clip(clip, first, 7)]
+        assert numbers == [min(number, 39) for number in range(first, first + 7)]
+
+
+def test_clips_are_nearly_lossless():
+    image = np.stack([texture(48, 64, seed) for seed in range(3)], -1).astype(np.uint8)
+    frames = np.stack([np.roll(image, shift, 1) for shift in range(10)])
+    assert abs(decode_clip(encode_clip(frames), 0, 10) - frames.astype(int)).mean() < 0.5
