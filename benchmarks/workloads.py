@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -99,6 +100,10 @@ def settings(name: str):
     return dataclasses.replace(config, model=dataclasses.replace(config.model, weights="random"))
 
 
+def model_path(folder: Path, name: str) -> Path:
+    return folder / f"model_{_slug(name)}"
+
+
 def model(folder: Path, name: str) -> Path:
     """A model folder with a network of its own for each of the four streams."""
     import jax
@@ -108,7 +113,7 @@ def model(folder: Path, name: str) -> Path:
     from msbrnn_jax.models.streams import Streams, blank_views
     from msbrnn_jax.models.weights import starting_weights
 
-    if not (target := folder / f"model_{_slug(name)}").exists():
+    if not (target := model_path(folder, name)).exists():
         config = settings(name)
         streams, span = Streams.of(config), config.chunks.span
         weights = starting_weights(streams, span, 0)
@@ -116,3 +121,7 @@ def model(folder: Path, name: str) -> Path:
         head = start_head(Head.of(config.model, CLASSES), width, 0)
         save_model(target, SavedModel(config, CLASSES, {"streams": weights, "head": head}))
     return target
+
+
+if __name__ == "__main__":
+    model(Path(sys.argv[1]), sys.argv[2])

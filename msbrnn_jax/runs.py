@@ -20,7 +20,8 @@ from msbrnn_jax.formats.names import some
 from msbrnn_jax.formats.settings import flattened
 from msbrnn_jax.models.weights import Variables, weights_file
 from msbrnn_jax.training.checkpoints import Checkpoints
-from msbrnn_jax.training.loop import Job, fit
+from msbrnn_jax.training.jobs import Job
+from msbrnn_jax.training.loop import fit
 
 FORMAT_VERSION = 1
 OUTPUTS = ("model", "stages", "logs", "predictions", "metrics.json", "timeline.png")

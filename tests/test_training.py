@@ -22,7 +22,8 @@ from msbrnn_jax.formats.model import load_model
 from msbrnn_jax.models.heads import Head
 from msbrnn_jax.models.streams import Streams
 from msbrnn_jax.training.checkpoints import Checkpoints
-from msbrnn_jax.training.loop import Job, fit
+from msbrnn_jax.training.jobs import Job
+from msbrnn_jax.training.loop import fit
 from msbrnn_jax.training.objectives import OnViews
 from msbrnn_jax.training.step import State, update
 

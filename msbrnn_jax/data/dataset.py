@@ -41,6 +41,9 @@ class Dataset(NamedTuple):
     def split(self, name: str) -> list[Video]:
         return [video for video in self.videos if video.split == name]
 
+    def truth(self, split: str) -> list[Segment]:
+        return [row for video in self.split(split) for row in video.labels]
+
 
 def load_dataset(data: Data, seed: int) -> Dataset:
     if not data.videos or not data.labels:
@@ -116,7 +119,7 @@ def _set_aside(videos: list[Video], fraction: float, seed: int) -> list[Video]:
 
 def _warn_of_gaps(dataset: Dataset) -> None:
     for split in sorted({video.split for video in dataset.videos}):
-        present = class_names(row for video in dataset.split(split) for row in video.labels)
+        present = class_names(dataset.truth(split))
         if absent := [name for name in dataset.classes if name not in present]:
             effect = "it cannot be learned" if split == "train" else "it is left out of the mAP"
             log.warning("No %s example of: %s. So %s.", split, some(absent, 20), effect)

@@ -126,3 +126,16 @@ def starting_weights(streams: Streams, span: int, seed: int) -> Variables:
     if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, wanted):
         raise InputError(f"{path} does not hold {model.backbone} weights: their shapes differ.")
     return {"params": params}
+
+
+def part_of(variables: Variables, name: str) -> Variables:
+    """The variables of one sub-module."""
+    return {kind: values[name] for kind, values in variables.items() if name in values}
+
+
+def joined(parts: dict[str, Variables]) -> Variables:
+    """The variables of a module, from those of its sub-modules."""
+    kinds = {kind for part in parts.values() for kind in part}
+    return {
+        kind: {name: part[kind] for name, part in parts.items() if kind in part} for kind in kinds
+    }

@@ -2,47 +2,24 @@
 
 import logging
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import numpy as np
 from tensorboardX import SummaryWriter
 
-from msbrnn_jax.config import Schedule
-from msbrnn_jax.data.windows import Windows
-from msbrnn_jax.devices import Replicas
 from msbrnn_jax.errors import DivergedError
 from msbrnn_jax.models.weights import Variables
 from msbrnn_jax.progress import progress
 from msbrnn_jax.training.checkpoints import Checkpoints
-from msbrnn_jax.training.step import State, count_steps, make_optimiser, update
+from msbrnn_jax.training.jobs import Job
+from msbrnn_jax.training.step import Trainer, count_steps
 
 log = logging.getLogger(__name__)
 
 LOG_EVERY = 10
 VALIDATIONS = 10
-
-
-@dataclass(frozen=True)
-class Job:
-    """What to train. `prepare` turns one window's inputs into the network's, on the device.
-
-    `validate` scores some variables, higher being better; the best are then the result.
-    """
-
-    name: str
-    network: nn.Module
-    start: Variables
-    windows: Windows
-    schedule: Schedule
-    seed: int
-    prepare: Callable[[Any], Any] | None = None
-    validate: Callable[[Variables], float] | None = None
 
 
 class _Best(NamedTuple):
@@ -53,15 +30,13 @@ class _Best(NamedTuple):
 
 def fit(job: Job, checkpoints: Checkpoints, logs: Path) -> Variables:
     """Train from the latest checkpoint, if there is one, to the end."""
-    size, steps = job.schedule.batch, count_steps(job.schedule, job.windows.per_epoch)
-    replicas, optimiser = Replicas(size), make_optimiser(job.schedule, steps)
-    step_on_devices = replicas.map(partial(update, job.network, optimiser, job.seed), donate=(0,))
-    prepare = replicas.map(jax.vmap(job.prepare)) if job.prepare else lambda inputs: inputs
+    steps = count_steps(job.schedule, job.windows.per_epoch)
+    trainer = Trainer(job.network, job.schedule, steps, job.seed, job.prepare)
+    replicas = trainer.replicas
 
     done = checkpoints.latest_step()
     best = _Best(job.validate(job.start), 0, job.start) if job.validate else None
-    state = State(job.start, jax.jit(optimiser.init)(job.start["params"]))
-    state, best = checkpoints.restore((state, best))
+    state, best = checkpoints.restore((trainer.start(job.start), best))
     state = replicas.copy(state)
 
     def checked(values: Any, step: int) -> Any:
@@ -83,13 +58,9 @@ def fit(job: Job, checkpoints: Checkpoints, logs: Path) -> Variables:
         SummaryWriter(str(logs), purge_step=done + 1) as writer,
         progress(job.name, steps, "steps", done) as bar,
     ):
-        for step, batch in enumerate(
-            job.windows.batches(size, range(done, steps), job.seed), done + 1
-        ):
-            batch, numbers = replicas.split((batch, np.arange((step - 1) * size, step * size)))
-            state, loss = step_on_devices(
-                state, batch | {"inputs": prepare(batch["inputs"])}, numbers
-            )
+        batches = job.windows.batches(job.schedule.batch, range(done, steps), job.seed)
+        for step, batch in enumerate(batches, done + 1):
+            state, loss = trainer.step(state, batch, step)
             losses.append(loss)
             if step % LOG_EVERY == 0 or step == steps:
                 mean = float(np.mean(checked(replicas.first(losses), step)))

@@ -1,16 +1,19 @@
 """One update. The same global batch gives the same update on any number of devices."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
+import numpy as np
 import optax
 from jax import Array
 from jaxtyping import Float, Int
 
 from msbrnn_jax.config import Schedule
-from msbrnn_jax.devices import total
+from msbrnn_jax.devices import Replicas, total
 from msbrnn_jax.models.weights import Variables
 from msbrnn_jax.training.objectives import summed_loss
 
@@ -68,3 +71,31 @@ def update(
     change, optimiser_state = optimiser.update(gradient, state.optimiser, params)
     variables = state.variables | statistics | {"params": optax.apply_updates(params, change)}
     return State(variables, optimiser_state), summed / count
+
+
+class Trainer:
+    """`update`, on all devices. `prepare` turns one window's inputs into the network's, there."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        schedule: Schedule,
+        steps: int,
+        seed: int,
+        prepare: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self.replicas, self._size = Replicas(schedule.batch), schedule.batch
+        self._optimiser = make_optimiser(schedule, steps)
+        self._prepare = prepare and self.replicas.map(jax.vmap(prepare))
+        self._update = self.replicas.map(partial(update, network, self._optimiser, seed), (0,))
+
+    def start(self, variables: Variables) -> State:
+        return State(variables, jax.jit(self._optimiser.init)(variables["params"]))
+
+    def step(self, state: State, batch: dict[str, Any], step: int) -> tuple[State, Array]:
+        """Take the update numbered `step`, from 1. `state` has a copy per device, and is used up."""
+        numbers = np.arange((step - 1) * self._size, step * self._size)
+        batch, numbers = self.replicas.split((batch, numbers))
+        if self._prepare:
+            batch["inputs"] = self._prepare(batch["inputs"])
+        return self._update(state, batch, numbers)

@@ -1,0 +1,99 @@
+"""Each stage of detection alone on the machine, and the floors under them."""
+
+import sys
+from pathlib import Path
+
+import av
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks import workloads
+from benchmarks.peer import BATCH, Peer
+from benchmarks.timing import header, in_turn, row
+from msbrnn_jax.config import Sampling
+from msbrnn_jax.devices import compute_dtype
+from msbrnn_jax.formats.model import load_model
+from msbrnn_jax.formats.video import Resampled
+from msbrnn_jax.models.streams import Streams
+from msbrnn_jax.motion.tracker import start_tracking
+from msbrnn_jax.pipeline import block_motion, default_block, encode_block, read_blocks
+from msbrnn_jax.threads import CORES, in_threads
+
+
+def matrix_rate() -> float:
+    """Operations a second in a large matrix product, at the precision of the CNNs."""
+    side = 2048 if jax.default_backend() == "cpu" else 8192
+    square, product = jnp.ones((side, side), compute_dtype("auto")), jax.jit(jnp.matmul)
+    return 2 * side**3 / in_turn(lambda: product(square, square).block_until_ready(), repeats=9)[0]
+
+
+def decode_only(path: Path) -> None:
+    with av.open(path) as container:
+        container.streams.video[0].thread_type = "AUTO"
+        for _ in container.decode(video=0):
+            pass
+
+
+def compare(name: str, folder: Path, path: Path, rate: float) -> None:
+    peer, model = (
+        Peer(workloads.model(folder, name), "dis"),
+        load_model(workloads.model(folder, name)),
+    )
+    sampling, settings, streams = (
+        Sampling.of(model.config),
+        model.config.motion,
+        Streams.of(model.config),
+    )
+    weights, size = jax.device_put(model.weights["streams"]), default_block()
+
+    def our_blocks() -> list:
+        return list(read_blocks(Resampled(path, sampling.fps), sampling, size))
+
+    def our_motion(block):
+        return jax.block_until_ready(block_motion(block.luma, sampling, settings.flow))
+
+    def our_networks() -> None:
+        arguments = blocks[0].colour, moved, streams, sampling, settings
+        jax.block_until_ready(encode_block(weights, start_tracking(), *arguments))
+
+    def peer_networks() -> torch.Tensor:
+        return peer.encode(list(in_threads(peer.views, tracked, CORES))).cpu()
+
+    blocks, chunks = our_blocks(), list(peer.chunks(path))
+    moved, tracked = (
+        our_motion(blocks[0]),
+        [peer.track(peer.motion(chunk)) for chunk in chunks[:BATCH]],
+    )
+    decoding = in_turn(
+        our_blocks, lambda: list(peer.chunks(path)), lambda: decode_only(path), repeats=2
+    )
+    motion = in_turn(
+        lambda: list(in_threads(our_motion, blocks, CORES)),
+        lambda: list(in_threads(peer.motion, chunks, CORES)),
+        repeats=2,
+    )
+    networks = in_turn(our_networks, peer_networks, repeats=1 if name == "VGG-16" else 3)
+    with FlopCounterMode(display=False) as counter:
+        peer.encode([peer.views(tracked[0])])
+    for stage, ms in {
+        "decoding": 1000 * np.array(decoding) / len(chunks),
+        "motion": 1000 * np.array(motion) / [size * len(blocks), len(chunks)],
+        "views and CNNs": 1000
+        * np.array([networks[0] / size, networks[1] / BATCH, counter.get_total_flops() / rate]),
+    }.items():
+        row(name, stage, ms[0], ms[1], ms[1] / ms[0], *(ms[2:] if len(ms) > 2 else [""]))
+
+
+def main(folder: Path) -> None:
+    rate, path = matrix_rate(), workloads.videos(folder, "18 s") / "0.mp4"
+    header("Milliseconds a chunk, by stage", "Model", "Stage", "Ours", "Peer", "Ratio", "Floor")
+    for name in workloads.MODELS:
+        compare(name, folder, path, rate)
+    print(f"\nA large matrix product runs at {rate / 1e9:.0f} GFLOP/s.")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
