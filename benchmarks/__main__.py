@@ -11,7 +11,8 @@ DESCRIBE = """
 import cv2, jax, torch
 from msbrnn_jax.threads import CORES
 print(jax.default_backend())
-print(f"{jax.devices()[0].device_kind}, {CORES} cores with {torch.backends.cpu.get_cpu_capability()}.",
+vectors = torch.backends.cpu.get_cpu_capability()
+print(f"{jax.devices()[0].device_kind}, {CORES} cores with {vectors}.",
       f"JAX {jax.__version__}, PyTorch {torch.__version__}, OpenCV {cv2.__version__}.")
 """
 

@@ -18,6 +18,7 @@ from msbrnn_jax.devices import compute_dtype
 from msbrnn_jax.formats.model import load_model
 from msbrnn_jax.formats.video import Resampled
 from msbrnn_jax.models.streams import Streams
+from msbrnn_jax.models.weights import for_inference
 from msbrnn_jax.motion.tracker import start_tracking
 from msbrnn_jax.pipeline import block_motion, default_block, encode_block, read_blocks
 from msbrnn_jax.threads import CORES, in_threads
@@ -47,7 +48,7 @@ def compare(name: str, folder: Path, path: Path, rate: float) -> None:
         model.config.motion,
         Streams.of(model.config),
     )
-    weights, size = jax.device_put(model.weights["streams"]), default_block()
+    weights, size = for_inference(streams, sampling.span, model.weights["streams"]), default_block()
 
     def our_blocks() -> list:
         return list(read_blocks(Resampled(path, sampling.fps), sampling, size))

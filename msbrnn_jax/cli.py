@@ -1,14 +1,17 @@
 """The `msbrnn` command: its arguments, and how it reports failure."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 from msbrnn_jax import __version__
+from msbrnn_jax.allocator import keep_freed_memory
 from msbrnn_jax.data.cache import cache_folder
 from msbrnn_jax.errors import DivergedError, InputError
 
@@ -56,8 +59,19 @@ def _set_up_process() -> None:
     log = logging.getLogger("msbrnn_jax")
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
+    keep_freed_memory()
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder() / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+
+
+def _load(command: str) -> ModuleType:
+    """Import a command. Modules are never garbage, and searching them for it slows every start."""
+    gc.disable()
+    try:
+        return importlib.import_module(f"msbrnn_jax.commands.{command}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -68,7 +82,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = vars(_parser().parse_args(arguments))
     _set_up_process()
     try:
-        importlib.import_module(f"msbrnn_jax.commands.{options.pop('command')}").run(**options)
+        _load(options.pop("command")).run(**options)
     except (InputError, DivergedError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -16,7 +16,7 @@ from msbrnn_jax.devices import on_cpu
 from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.video import Converter, Resampled
 from msbrnn_jax.models.streams import Streams
-from msbrnn_jax.models.weights import Variables
+from msbrnn_jax.models.weights import Variables, for_inference
 from msbrnn_jax.motion.tracker import Heat, start_tracking, track
 from msbrnn_jax.motion.trajectories import ChunkMotion, motion
 from msbrnn_jax.motion.views import views
@@ -111,7 +111,8 @@ class Encoder:
     def __init__(self, config: Config, weights: Variables, block: int | None = None) -> None:
         self.block = block or default_block()
         self._sampling, self._settings = Sampling.of(config), config.motion
-        self._streams, self._weights = Streams.of(config), jax.device_put(weights)
+        self._streams = Streams.of(config)
+        self._weights = for_inference(self._streams, config.chunks.span, weights)
 
     def encode(
         self,

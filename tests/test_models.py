@@ -10,7 +10,14 @@ from msbrnn_jax.config import Model
 from msbrnn_jax.models.convolution import convolve, convolve_on_cpu
 from msbrnn_jax.models.heads import BiLSTM, Head, probabilities
 from msbrnn_jax.models.streams import Streams
-from msbrnn_jax.models.weights import for_motion, read_backbone, starting_weights, weights_file
+from msbrnn_jax.models.weights import (
+    for_inference,
+    for_motion,
+    read_backbone,
+    starting_weights,
+    weights_file,
+)
+from msbrnn_jax.models.winograd import convolve_transformed, transform_kernel
 
 
 def normal(*shape):
@@ -28,6 +35,13 @@ def test_our_convolution_gradients_are_xlas(side, stride, size):
 
     for ours, theirs in zip(gradients(convolve_on_cpu), gradients(convolve), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (7, 7), (8, 14)])
+def test_winograd_is_a_convolution(size):
+    images, kernel = normal(2, *size, 3), normal(3, 3, 3, 5)
+    found = convolve_transformed(images, transform_kernel(kernel))
+    np.testing.assert_allclose(found, convolve(images, kernel, 1), atol=1e-4)
 
 
 def test_the_lstm_is_the_textbook_one_in_each_direction():
@@ -99,7 +113,9 @@ def test_imagenet_features_match_pytorch(backbone):
     with torch.no_grad():
         expected = reference(torch.tensor(standard).float().permute(0, 3, 1, 2)).numpy()
     streams = Streams(model, shared=True)
-    found = jax.jit(streams.apply)(starting_weights(streams, 3, 0), {"frame_rgb": images})
-    error = abs(found - expected).max() / abs(expected).max()
-    print(f"{backbone}: largest difference {error:.1e} of the largest feature")
-    assert error < 1e-3
+    plain = starting_weights(streams, 3, 0)
+    for weights in (plain, for_inference(streams, 3, plain)):
+        found = jax.jit(streams.apply)(weights, {"frame_rgb": images})
+        error = abs(found - expected).max() / abs(expected).max()
+        print(f"{backbone} with {list(weights)}: {error:.1e} of the largest feature")
+        assert error < 1e-3

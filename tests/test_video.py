@@ -1,4 +1,5 @@
 from fractions import Fraction
+from unittest import mock
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +10,7 @@ from support import number_in, numbered_frame, texture, write_numbered
 
 from msbrnn_jax import InputError, read_frames
 from msbrnn_jax.config import Sampling
+from msbrnn_jax.formats import video as video_module
 from msbrnn_jax.formats.clips import decode_clip, encode_clip, write_video
 from msbrnn_jax.formats.video import Converter, Resampled, decode, probe
 from msbrnn_jax.motion.flow import luma
@@ -52,6 +54,21 @@ def test_resampling_takes_the_nearest_frame(tmp_path, native, fps):
     late = np.arange(len(numbers)) / fps - numbers / float(native)
     assert late.min() >= -0.5 / max(native, fps) - 1e-6
     assert late[:-1].max() <= 1 / native - 0.5 / max(native, fps) + 1e-6
+
+
+@given(st.lists(st.sampled_from([1, 1, 1, 1, 2, 7]), min_size=1, max_size=70), st.floats(2, 40))
+def test_frames_left_undecoded_are_never_missed(tmp_path_factory, gaps, fps):
+    path = tmp_path_factory.mktemp("video") / "a.mp4"
+    options = {"bf": "3", "b_strategy": "0", "sc_threshold": "0"}
+    write_numbered(path, len(gaps), 30, ticks=np.cumsum(gaps).tolist(), options=options)
+    with mock.patch.object(video_module, "decode", lambda path, fps: decode(path)):
+        expected = sampled(path, fps)
+    assert sampled(path, fps) == expected
+
+
+def test_frames_are_left_undecoded(tmp_path):
+    options = {"bf": "3", "b_strategy": "0", "sc_threshold": "0"}
+    assert len(list(decode(write_numbered(tmp_path / "a.mp4", 120, 30, options=options), 15))) < 70
 
 
 def test_a_pause_holds_its_picture_and_time_starts_at_the_first_frame(tmp_path):

@@ -3,8 +3,10 @@
 import math
 import re
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +21,7 @@ from msbrnn_jax.errors import InputError
 
 MAX_PIXELS = 8192 * 8192
 MAX_DURATION_S = 7 * 24 * 3600
+REORDERED_FRAMES = 16  # The most by which H.264 stores frames out of order.
 MISSING_END_S = 0.5  # A file is cut short if it ends this long before its header says.
 
 
@@ -119,16 +122,51 @@ def probe(path: Path) -> VideoInfo:
         return VideoInfo(1 / aspect if _quarter_turns(first) % 2 else aspect, fps, duration_s)
 
 
-def decode(path: Path) -> Iterator[Shown]:
-    """Every frame, in order of display."""
+def _changeover_s(start_s: float, next_s: float, fps: float) -> float:
+    """When a clock at `fps` stops taking one frame and takes the next."""
+    return next_s - min(next_s - start_s, 1 / fps) / 2 + 1e-6
+
+
+def _frames_for_clock(
+    container: InputContainer, stream: VideoStream, fps: float
+) -> Iterator[av.VideoFrame]:
+    """Decode H.264, leaving out each frame that no tick takes and no other frame is built from."""
+    tick, first = float(stream.time_base or 0), None
+    packets = container.demux(stream)
+    ahead = deque(islice(packets, REORDERED_FRAMES))
+    recent = deque((packet.pts for packet in ahead if packet.pts is not None), 3 * REORDERED_FRAMES)
+    while ahead:
+        packet, wanted = ahead.popleft(), True
+        if (last := next(packets, None)) is not None:
+            ahead.append(last)
+            recent += [last.pts] * (last.pts is not None)
+        if first is not None and not first.interlaced_frame and packet.pts is not None:
+            # A neighbour that is not among these can only narrow the span, so no tick is missed.
+            before = max((stamp for stamp in recent if stamp < packet.pts), default=-math.inf)
+            after = min((stamp for stamp in recent if stamp > packet.pts), default=math.inf)
+            times_s = [(stamp - first.pts) * tick for stamp in (before, packet.pts, after)]
+            from_s, until_s = (_changeover_s(a, b, fps) for a, b in pairwise(times_s))
+            wanted = math.ceil(from_s * fps) < until_s * fps
+        stream.codec_context.skip_frame = "DEFAULT" if wanted else "NONREF"
+        for frame in packet.decode():
+            first = first or frame
+            yield frame
+
+
+def decode(path: Path, fps: float | None = None) -> Iterator[Shown]:
+    """The frames in order of display. Given `fps`, some that `Resampled` would drop are missing."""
     with _opened(path) as (container, stream):
         stream.thread_type = "AUTO"
         tick, period_s = float(stream.time_base or 0), 1 / _rate(stream)
+        frames = container.decode(stream)
+        exact_stamps = container.format.name.startswith(("mov,", "matroska"))
+        if fps and exact_stamps and stream.codec_context.name == "h264":
+            frames = _frames_for_clock(container, stream, fps)
         # AVI stores no presentation times, but frames leave the decoder in step with its clock.
         by_decoder_clock = container.format.name == "avi"
         origin_s, start_s, end_s = None, -math.inf, 0.0
         try:
-            for frame in container.decode(stream):
+            for frame in frames:
                 stamp = frame.dts if by_decoder_clock else frame.pts
                 if stamp is None:
                     start_s = end_s
@@ -155,11 +193,10 @@ class Resampled:
         self.duration_s = math.nan  # Known once all frames have been taken.
 
     def __iter__(self) -> Iterator[av.VideoFrame]:
-        frames, fps = decode(self._path), self._fps
+        frames, fps = decode(self._path, self._fps), self._fps
         ticks, current = 0, next(frames)
         for following in frames:
-            early_s = min(following.start_s - current.start_s, 1 / fps) / 2
-            while ticks / fps < following.start_s - early_s + 1e-6:
+            while ticks / fps < _changeover_s(current.start_s, following.start_s, fps):
                 yield current.frame
                 ticks += 1
             current = following

@@ -14,6 +14,9 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from msbrnn_jax.devices import on_cpu
+from msbrnn_jax.models.winograd import convolve_transformed, transform_kernel
+
+WINOGRAD = "winograd"  # Applying with this collection mutable fills it; its kernels are then used.
 
 Images = Float[Array, "batch _ _ _"]
 Kernel = Float[Array, "side side inputs outputs"]
@@ -97,9 +100,19 @@ class Conv(nn.Module):
     def __call__(self, images: Images) -> Images:
         shape = (self.side, self.side, images.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.he_normal(), shape).astype(images.dtype)
-        result = (convolve_on_cpu if on_cpu() else convolve)(images, kernel, self.stride)
+        if self._takes_winograd(images):
+            transformed = self.variable(WINOGRAD, "kernel", transform_kernel, kernel).value
+            result = convolve_transformed(images, transformed)
+        else:
+            result = (convolve_on_cpu if on_cpu() else convolve)(images, kernel, self.stride)
         if self.use_bias:
             result += self.param("bias", nn.initializers.zeros, (self.features,)).astype(
                 result.dtype
             )
         return result
+
+    def _takes_winograd(self, images: Images) -> bool:
+        if self.is_mutable_collection(WINOGRAD) and not self.is_initializing():
+            wide = min(images.shape[-1], self.features) >= 64 and self.side == 3
+            return wide and self.stride == 1 and images.dtype == jnp.float32
+        return self.has_variable(WINOGRAD, "kernel")

@@ -1,6 +1,7 @@
 """The streams' starting weights: random, or converted from PyTorch's layout."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,10 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from msbrnn_jax.config import Model
+from msbrnn_jax.devices import on_cpu
 from msbrnn_jax.errors import InputError
 from msbrnn_jax.models.backbones import VGG_STAGES
+from msbrnn_jax.models.convolution import WINOGRAD
 from msbrnn_jax.models.streams import Streams, blank_views
 from msbrnn_jax.motion.views import is_motion
 
@@ -139,3 +142,16 @@ def joined(parts: dict[str, Variables]) -> Variables:
     return {
         kind: {name: part[kind] for name, part in parts.items() if kind in part} for kind in kinds
     }
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _winograd_kernels(streams: Streams, span: int, weights: Variables) -> Variables:
+    return dict(streams.apply(weights, blank_views(streams.model, span), mutable=WINOGRAD)[1])
+
+
+def for_inference(streams: Streams, span: int, weights: Variables) -> Variables:
+    """The weights on the device, with whatever makes the forward pass faster there."""
+    weights = jax.device_put(weights)
+    if on_cpu() and streams.model.backbone in IMAGENET:
+        return weights | _winograd_kernels(streams, span, weights)
+    return weights

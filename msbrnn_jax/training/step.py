@@ -93,7 +93,7 @@ class Trainer:
         return State(variables, jax.jit(self._optimiser.init)(variables["params"]))
 
     def step(self, state: State, batch: dict[str, Any], step: int) -> tuple[State, Array]:
-        """Take the update numbered `step`, from 1. `state` has a copy per device, and is used up."""
+        """Take update number `step`, from 1. `state` has a copy per device, and is used up."""
         numbers = np.arange((step - 1) * self._size, step * self._size)
         batch, numbers = self.replicas.split((batch, numbers))
         if self._prepare:
