@@ -63,7 +63,7 @@ def peer_head(config: Config, width: int) -> torch.nn.Module:
 
 
 class PeerJoint(torch.nn.Module):
-    """The four streams and the head. It is spared the augmentation that ours does."""
+    """The four streams and the head, after a shift, a gain and standardising, as in ours."""
 
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -77,6 +77,10 @@ class PeerJoint(torch.nn.Module):
         self.head = peer_head(config, 4 * (128 if config.model.backbone == "small" else 512))
 
     def forward(self, views: list[torch.Tensor]) -> torch.Tensor:
+        views = [torch.nn.functional.pad(view, (2, -2, -1, 1)).float().mul_(1.1) for view in views]
+        views = [
+            x.sub_(0.4) if x.shape[1] == 3 else x.abs().add_(1).rsqrt_().mul_(x) for x in views
+        ]
         with torch.autocast(DEVICE, torch.bfloat16, fastest_precision() != torch.float32):
             features = torch.cat(
                 [net(view) for net, view in zip(self.networks, views, strict=True)], 1
@@ -112,7 +116,7 @@ def compare_streams(name: str, folder: Path, count: int, **schedule: int) -> Non
     job = streams_job(name, config, load_dataset(data, 0), head)
     shape, size = (config.streams.batch, job.windows.window), config.model.image_size
     views = [
-        torch.randn(np.prod(shape), size, size, c, device=DEVICE).permute(0, 3, 1, 2)
+        torch.randn(np.prod(shape), size, size, c, device=DEVICE).half().permute(0, 3, 1, 2)
         for c in (3, 3, 12, 12)
     ]
     peer = peer_steps(PeerJoint(config), views, np.zeros(shape))

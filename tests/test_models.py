@@ -1,3 +1,5 @@
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,7 @@ import safetensors.numpy
 from msbrnn_jax import InputError
 from msbrnn_jax.config import Model
 from msbrnn_jax.models.convolution import convolve, convolve_on_cpu
-from msbrnn_jax.models.heads import BiLSTM, Head, probabilities
+from msbrnn_jax.models.heads import BiLSTM, Head, dropout, probabilities
 from msbrnn_jax.models.streams import Streams
 from msbrnn_jax.models.weights import (
     for_inference,
@@ -44,20 +46,38 @@ def test_winograd_is_a_convolution(size):
     np.testing.assert_allclose(found, convolve(images, kernel, 1), atol=1e-4)
 
 
-def test_the_lstm_is_the_textbook_one_in_each_direction():
-    inputs, real, lstm = normal(1, 6, 3), jnp.ones((1, 6), bool), BiLSTM(hidden=4, classes=2)
-    variables = lstm.init(jax.random.key(0), inputs, real)
-    p = variables["params"]
-    for d, (name, order) in enumerate([("forward", range(6)), ("backward", range(5, -1, -1))]):
-        cell = output = jnp.zeros(4)
-        for t in order:
-            i, f, g, o = (
-                inputs[0, t] @ p["input_kernel"][d] + output @ p["recurrent_kernel"][d]
-            ).reshape(4, 4)
-            cell = nn.sigmoid(f + 1) * cell + nn.sigmoid(i) * jnp.tanh(g)
-            output = nn.sigmoid(o) * jnp.tanh(cell)
-            found = lstm.apply(variables, inputs, real)[d, 0, t]
-            np.testing.assert_allclose(found, output @ p[name]["kernel"], atol=1e-5)
+def test_the_lstm_and_its_gradient_are_the_textbook_ones():
+    inputs, real, lstm = normal(1, 6, 3), jnp.arange(6)[None] < 5, BiLSTM(hidden=4, classes=2)
+    params = lstm.init(jax.random.key(0), inputs, real)["params"]
+
+    def textbook(p):
+        logits = []
+        for name, order in [("forward", range(5)), ("backward", range(4, -1, -1))]:
+            cell, output, outputs = jnp.zeros(4), jnp.zeros(4), {}
+            for t in order:
+                gates = inputs[0, t] @ p[f"{name}_input"]["kernel"] + p[f"{name}_input"]["bias"]
+                i, f, g, o = (gates + output @ p[f"{name}_recurrent"]).reshape(4, 4)
+                cell = nn.sigmoid(f + 1) * cell + nn.sigmoid(i) * jnp.tanh(g)
+                output = outputs[t] = nn.sigmoid(o) * jnp.tanh(cell)
+            last = p[f"{name}_classifier"]
+            logits.append(jnp.stack([outputs[t] for t in range(5)]) @ last["kernel"] + last["bias"])
+        return jnp.stack(logits)
+
+    def with_gradient(function):
+        logits, pull_back = jax.vjp(function, params)
+        return logits, pull_back(normal(2, 5, 2))
+
+    ours = with_gradient(lambda p: lstm.apply({"params": p}, inputs, real)[:, 0, :5])
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-5), ours, with_gradient(textbook))
+
+
+def test_dropout_masks_are_fair_and_independent():
+    ones, keys = jnp.ones((4, 64, 512)), jax.random.split(jax.random.key(0), 4)
+    first, second = (np.array(dropout(ones, keys, 0.3, use)) for use in (0, 1))
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    assert (first == 0).mean() == pytest.approx(0.3, abs=0.01)
+    for other in (second, *(np.roll(first, 1, axis) for axis in range(3))):
+        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.015
 
 
 def test_padding_never_reaches_the_scores():

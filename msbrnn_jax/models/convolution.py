@@ -16,7 +16,8 @@ from jaxtyping import Float
 from msbrnn_jax.devices import on_cpu
 from msbrnn_jax.models.winograd import convolve_transformed, transform_kernel
 
-WINOGRAD = "winograd"  # Applying with this collection mutable fills it; its kernels are then used.
+# Transformed kernels. Applying with this collection mutable fills it, for fixed weights to reuse.
+WINOGRAD = "winograd"
 
 Images = Float[Array, "batch _ _ _"]
 Kernel = Float[Array, "side side inputs outputs"]
@@ -69,14 +70,18 @@ def _kernel_gradient(images: Images, kernel: Kernel, stride: int, slope: Images)
     side, _, inputs, outputs = kernel.shape
     margin, (_, rows, columns, _) = _margin(kernel), slope.shape
     padded = jnp.pad(images, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
-    slope_t = slope.reshape(-1, outputs).T
+    flat_slope = slope.reshape(-1, outputs)
 
-    def tap(at: Array) -> Array:
-        size = (len(images), (rows - 1) * stride + 1, (columns - 1) * stride + 1, inputs)
-        seen = lax.dynamic_slice(padded, (0, at // side, at % side, 0), size)
-        return slope_t @ lax.slice(seen, (0,) * 4, size, (1, stride, stride, 1)).reshape(-1, inputs)
+    def of_row(row: Array) -> Array:
+        seen = lax.dynamic_slice_in_dim(padded, row, (rows - 1) * stride + 1, axis=1)
+        size, steps = (
+            (len(seen), seen.shape[1], (columns - 1) * stride + 1, inputs),
+            (1, stride, stride, 1),
+        )
+        taps = [lax.slice(seen[:, :, tap:], (0, 0, 0, 0), size, steps) for tap in range(side)]
+        return flat_slope.T @ jnp.concatenate(taps, -1).reshape(-1, side * inputs)
 
-    return lax.map(tap, jnp.arange(side * side)).swapaxes(1, 2).reshape(kernel.shape)
+    return lax.map(of_row, jnp.arange(side)).swapaxes(1, 2).reshape(kernel.shape)
 
 
 convolve_on_cpu.defvjp(
@@ -100,19 +105,21 @@ class Conv(nn.Module):
     def __call__(self, images: Images) -> Images:
         shape = (self.side, self.side, images.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.he_normal(), shape).astype(images.dtype)
-        if self._takes_winograd(images):
-            transformed = self.variable(WINOGRAD, "kernel", transform_kernel, kernel).value
-            result = convolve_transformed(images, transformed)
+        wide = min(images.shape[-1], self.features) >= 64 and images.shape[1] >= 7
+        if not on_cpu():
+            result = convolve(images, kernel, self.stride)
+        elif wide and (self.side, self.stride) == (3, 1) and images.dtype == jnp.float32:
+            result = convolve_transformed(images, self._transformed(kernel))
         else:
-            result = (convolve_on_cpu if on_cpu() else convolve)(images, kernel, self.stride)
+            result = convolve_on_cpu(images, kernel, self.stride)
         if self.use_bias:
             result += self.param("bias", nn.initializers.zeros, (self.features,)).astype(
                 result.dtype
             )
         return result
 
-    def _takes_winograd(self, images: Images) -> bool:
-        if self.is_mutable_collection(WINOGRAD) and not self.is_initializing():
-            wide = min(images.shape[-1], self.features) >= 64 and self.side == 3
-            return wide and self.stride == 1 and images.dtype == jnp.float32
-        return self.has_variable(WINOGRAD, "kernel")
+    def _transformed(self, kernel: Kernel) -> Array:
+        storing = self.is_mutable_collection(WINOGRAD) and not self.is_initializing()
+        if storing or self.has_variable(WINOGRAD, "kernel"):
+            return self.variable(WINOGRAD, "kernel", transform_kernel, kernel).value
+        return transform_kernel(kernel)

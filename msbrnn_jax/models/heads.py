@@ -7,43 +7,30 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float, Key
 
 from msbrnn_jax.config import Model
+from msbrnn_jax.models.lstm import lstm
 
 Logits = Float[Array, "outputs batch time classes"]
 Keys = Key[Array, " batch"]
 
 
 def dropout(values: Float[Array, "batch ..."], keys: Keys | None, rate: float, use: int) -> Array:
-    """Dropout with a key for each example, so that how a batch is split changes nothing."""
+    """Dropout with a key for each example, so that how a batch is split changes nothing.
+
+    The mask is a cheap hash of each value's position and a seed drawn from the key: Threefry for
+    every value would take longer than the projection that follows.
+    """
     if keys is None or rate == 0:
         return values
-    shape = values.shape[1:]
-    kept = jax.vmap(lambda key: jax.random.bernoulli(jax.random.fold_in(key, use), 1 - rate, shape))
-    return jnp.where(kept(keys), values / (1 - rate), 0)
-
-
-def lstm(
-    drive: Float[Array, "time directions batch gates"],
-    recurrent: Float[Array, "directions hidden gates"],
-    real: Bool[Array, "time directions batch"],
-) -> Float[Array, "time directions batch hidden"]:
-    """Run LSTMs whose input products are already made. Padding clears the state."""
-
-    def step(
-        state: tuple[Array, Array], now: tuple[Array, Array]
-    ) -> tuple[tuple[Array, Array], Array]:
-        cell, output = state
-        enter, forget, candidate, show = jnp.split(now[0] + output @ recurrent, 4, -1)
-        cell = nn.sigmoid(forget + 1) * cell + nn.sigmoid(enter) * jnp.tanh(candidate)
-        cell = jnp.where(now[1][..., None], cell, 0)
-        output = nn.sigmoid(show) * jnp.tanh(cell)
-        return (cell, output), output
-
-    rest = jnp.zeros_like(drive[0, ..., : recurrent.shape[1]])
-    return lax.scan(step, (rest, rest), (drive, real))[1]
+    seeds = jax.vmap(lambda key: jax.random.bits(jax.random.fold_in(key, use), (2, 1)))(keys)
+    bits = jnp.arange(values[0].size, dtype=jnp.uint32) + seeds[:, 0]
+    for salt in (0, seeds[:, 1]):
+        bits = (bits ^ bits >> 16 ^ salt) * np.uint32(0x9E3779B1)
+    kept = bits ^ bits >> 16 >= np.uint32(rate * 2**32)
+    return jnp.where(kept.reshape(values.shape), values / (1 - rate), 0)
 
 
 class BiLSTM(nn.Module):
@@ -56,18 +43,14 @@ class BiLSTM(nn.Module):
     def __call__(
         self, inputs: Float[Array, "batch time width"], real: Bool[Array, "batch time"]
     ) -> Logits:
-        matrix = nn.initializers.lecun_normal(batch_axis=(0,))
-        gates = 4 * self.hidden
-        entry = self.param("input_kernel", matrix, (2, inputs.shape[-1], gates))
-        bias = self.param("bias", nn.initializers.zeros, (gates * 2,)).reshape(2, -1)
-        recurrent = self.param("recurrent_kernel", matrix, (2, self.hidden, gates))
-
-        inputs = inputs.swapaxes(0, 1)
-        drive = jnp.stack([inputs @ entry[0] + bias[0], inputs[::-1] @ entry[1] + bias[1]], 1)
-        states = lstm(drive, recurrent, jnp.stack([real.T, real.T[::-1]], 1))
-        forward = nn.Dense(self.classes, name="forward")(states[:, 0])
-        backward = nn.Dense(self.classes, name="backward")(states[::-1, 1])
-        return jnp.stack([forward, backward]).swapaxes(1, 2)
+        steps, logits = inputs.swapaxes(0, 1), []
+        for name in ("forward", "backward"):
+            drive = nn.Dense(4 * self.hidden, name=f"{name}_input")(steps)
+            shape = self.hidden, 4 * self.hidden
+            recurrent = self.param(f"{name}_recurrent", nn.initializers.lecun_normal(), shape)
+            outputs = lstm(drive, recurrent, real.T, name == "backward")
+            logits.append(nn.Dense(self.classes, name=f"{name}_classifier")(outputs))
+        return jnp.stack(logits).swapaxes(1, 2)
 
 
 class Head(nn.Module):

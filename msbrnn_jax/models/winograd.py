@@ -1,6 +1,6 @@
 """3x3 convolution with a quarter of the multiplications: F(4x4, 3x3) of Lavin and Gray, 2016.
 
-It is for inference in float32 on a CPU, where arithmetic is the limit. Each 6x6 tile of the input
+It is for float32 on a CPU, where arithmetic is the limit. Each 6x6 tile of the input
 is transformed, multiplied by the transformed kernel, and transformed back into 4x4 outputs.
 """
 
