@@ -17,10 +17,8 @@ from msbrnn_jax.config import Sampling
 from msbrnn_jax.devices import compute_dtype
 from msbrnn_jax.formats.model import load_model
 from msbrnn_jax.formats.video import Resampled
-from msbrnn_jax.models.streams import Streams
-from msbrnn_jax.models.weights import for_inference
 from msbrnn_jax.motion.tracker import start_tracking
-from msbrnn_jax.pipeline import block_motion, default_block, encode_block, read_blocks
+from msbrnn_jax.pipeline import Encoder, read_blocks
 from msbrnn_jax.threads import CORES, in_threads
 
 
@@ -43,22 +41,18 @@ def compare(name: str, folder: Path, path: Path, rate: float) -> None:
         Peer(workloads.model(folder, name), "dis"),
         load_model(workloads.model(folder, name)),
     )
-    sampling, settings, streams = (
-        Sampling.of(model.config),
-        model.config.motion,
-        Streams.of(model.config),
-    )
-    weights, size = for_inference(streams, sampling.span, model.weights["streams"]), default_block()
+    sampling, encoder = Sampling.of(model.config), Encoder(model.config, model.weights["streams"])
+    size = encoder.block
 
     def our_blocks() -> list:
         return list(read_blocks(Resampled(path, sampling.fps), sampling, size))
 
     def our_motion(block):
-        return jax.block_until_ready(block_motion(block.luma, sampling, settings.flow))
+        return jax.block_until_ready(encoder.motion(block.luma))
 
     def our_networks() -> None:
-        arguments = blocks[0].colour, moved, streams, sampling, settings
-        jax.block_until_ready(encode_block(weights, start_tracking(), *arguments))
+        arguments = encoder.weights, start_tracking(), blocks[0].colour, moved
+        jax.block_until_ready(encoder.encode_block(*arguments))
 
     def peer_networks() -> torch.Tensor:
         return peer.encode(list(in_threads(peer.views, tracked, CORES))).cpu()

@@ -1,7 +1,6 @@
 """From video files to chunk features, in blocks of a fixed size so that one compilation serves."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
@@ -21,6 +20,7 @@ from msbrnn_jax.motion.tracker import Heat, start_tracking, track
 from msbrnn_jax.motion.trajectories import ChunkMotion, motion
 from msbrnn_jax.motion.views import views
 from msbrnn_jax.threads import CORES, in_threads
+from msbrnn_jax.traces import jit_kept
 
 T = TypeVar("T")
 
@@ -87,10 +87,6 @@ def read_blocks(video: Resampled, sampling: Sampling, chunks: int) -> Iterator[B
         yield Block(luma, np.stack([rgb for _, rgb in centres if rgb is not None]), inside)
 
 
-block_motion = jax.jit(motion, static_argnames=("sampling", "preset"))
-
-
-@partial(jax.jit, static_argnames=("streams", "sampling", "settings"), donate_argnames="heat")
 def encode_block(
     weights: Variables,
     heat: Heat,
@@ -110,9 +106,10 @@ class Encoder:
 
     def __init__(self, config: Config, weights: Variables, block: int | None = None) -> None:
         self.block = block or default_block()
-        self._sampling, self._settings = Sampling.of(config), config.motion
-        self._streams = Streams.of(config)
-        self._weights = for_inference(self._streams, config.chunks.span, weights)
+        self._sampling, streams = Sampling.of(config), Streams.of(config)
+        self.weights = for_inference(streams, config.chunks.span, weights)
+        self.motion = jit_kept(motion, self._sampling, config.motion.flow)
+        self.encode_block = jit_kept(encode_block, streams, self._sampling, config.motion)
 
     def encode(
         self,
@@ -128,15 +125,7 @@ class Encoder:
         heat, chunks = start_tracking(), 0
         for item, moved in in_threads(self._with_motion, self._blocks(paths), min(CORES, 8)):
             if isinstance(item, Block):
-                heat, features = encode_block(
-                    self._weights,
-                    heat,
-                    item.colour,
-                    moved,
-                    self._streams,
-                    self._sampling,
-                    self._settings,
-                )
+                heat, features = self.encode_block(self.weights, heat, item.colour, moved)
                 parts.append(reduce(features))
                 chunks += item.chunks
                 if len(parts) > 1:
@@ -163,6 +152,4 @@ class Encoder:
     def _with_motion(self, item: T) -> tuple[T, ChunkMotion | None]:
         if not isinstance(item, Block):
             return item, None
-        return item, jax.block_until_ready(
-            block_motion(item.luma, self._sampling, self._settings.flow)
-        )
+        return item, jax.block_until_ready(self.motion(item.luma))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from msbrnn_jax.models.heads import Head, probabilities
 from msbrnn_jax.models.weights import Variables
 from msbrnn_jax.pipeline import Encoded, default_block
 from msbrnn_jax.segments import Segment, Timeline, decode_detections, decode_segments
+from msbrnn_jax.traces import jit_kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +56,11 @@ def pooled(results: Sequence[Result]) -> tuple[list[Segment], list[Segment], dic
     )
 
 
-@partial(jax.jit, static_argnums=0)
-def _project(head: Head, weights: Variables, features: Array) -> Array:
+def _project(weights: Variables, features: Array, head: Head) -> Array:
     return head.bind(weights).project(features)
 
 
-@partial(jax.jit, static_argnums=0)
-def _classify(head: Head, weights: Variables, projected: Array, length: Array) -> Array:
+def _classify(weights: Variables, projected: Array, length: Array, head: Head) -> Array:
     real = jax.numpy.arange(len(projected)) < length
     return probabilities(head.bind(weights).classify(projected[None], real[None]))[0]
 
@@ -74,18 +73,19 @@ class Scorer:
     """A trained head. Detection and validation both go through it, so their figures agree."""
 
     def __init__(self, config: Config, classes: Sequence[str], weights: Variables) -> None:
-        self._head, self._weights = Head.of(config.model, classes), jax.device_put(weights)
+        head, self._weights = Head.of(config.model, classes), jax.device_put(weights)
+        self._project, self._classify = jit_kept(_project, head), jit_kept(_classify, head)
         self._classes, self._stride_s = classes, Sampling.of(config).stride_s
 
     def project(self, features: Float[Array | np.ndarray, "block features"]) -> Array:
-        return _project(self._head, self._weights, features)
+        return self._project(self._weights, features)
 
     def from_projected(self, video: str, projected: Encoded) -> Result:
         # Lengths are padded to powers of four, so that few of them are ever compiled.
         chunks, padded = len(projected.vectors), 64
         while padded < chunks:
             padded *= 4
-        scores = _classify(self._head, self._weights, _padded(projected.vectors, padded), chunks)
+        scores = self._classify(self._weights, _padded(projected.vectors, padded), np.int32(chunks))
         scores = np.asarray(scores)[:chunks].copy()
         return Result(video, self._classes, scores, self._stride_s, projected.duration_s)
 

@@ -9,12 +9,12 @@ from msbrnn_jax import InputError, optical_flow
 from msbrnn_jax.config import Augment, Motion, Sampling
 from msbrnn_jax.motion import flow
 from msbrnn_jax.motion.tracker import start_tracking, track
-from msbrnn_jax.motion.trajectories import ChunkMotion, chain
+from msbrnn_jax.motion.trajectories import ChunkMotion, chain, motion
 from msbrnn_jax.motion.views import crop, crop_motion
-from msbrnn_jax.pipeline import block_motion
 from msbrnn_jax.training.augment import augment, mirror
 
 SAMPLING = Sampling(fps=10, stride=2, span=2, height=64, width=96)
+block_motion = jax.jit(motion, static_argnums=(1, 2))
 
 
 @pytest.mark.parametrize(("dx", "dy"), [(0.4, -0.3), (3, 1), (-6, 4.5)])
@@ -67,7 +67,7 @@ def test_mapping_at_once_as_accelerators_do_changes_nothing(monkeypatch):
     frames = drifting(24, 32, sampling.frames_for(2), 1, 0.5)
     in_turn = block_motion(frames, sampling, "default")
     monkeypatch.setattr(flow, "on_cpu", lambda: False)
-    at_once = jax.jit(lambda x: block_motion.__wrapped__(x, sampling, "default"))(frames)
+    at_once = jax.jit(lambda x: motion(x, sampling, "default"))(frames)
     np.testing.assert_allclose(at_once.trajectories, in_turn.trajectories, atol=2e-3)
 
 

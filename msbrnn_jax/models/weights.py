@@ -1,7 +1,6 @@
 """The streams' starting weights: random, or converted from PyTorch's layout."""
 
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from msbrnn_jax.models.backbones import VGG_STAGES
 from msbrnn_jax.models.convolution import WINOGRAD
 from msbrnn_jax.models.streams import Streams, blank_views
 from msbrnn_jax.motion.views import is_motion
+from msbrnn_jax.traces import jit_kept
 
 Variables = dict[str, Any]
 Layers = dict[str, dict[str, np.ndarray]]
@@ -144,8 +144,7 @@ def joined(parts: dict[str, Variables]) -> Variables:
     }
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _winograd_kernels(streams: Streams, span: int, weights: Variables) -> Variables:
+def _winograd_kernels(weights: Variables, streams: Streams, span: int) -> Variables:
     return dict(streams.apply(weights, blank_views(streams.model, span), mutable=WINOGRAD)[1])
 
 
@@ -153,5 +152,5 @@ def for_inference(streams: Streams, span: int, weights: Variables) -> Variables:
     """The weights on the device, with whatever makes the forward pass faster there."""
     weights = jax.device_put(weights)
     if on_cpu() and streams.model.backbone in IMAGENET:
-        return weights | _winograd_kernels(streams, span, weights)
+        return weights | jit_kept(_winograd_kernels, streams, span)(weights)
     return weights

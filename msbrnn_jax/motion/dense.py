@@ -1,8 +1,6 @@
 """Optical flow for users: between consecutive frames, at the frames' own size."""
 
-from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,12 +13,12 @@ from msbrnn_jax.errors import InputError
 from msbrnn_jax.motion.flow import PRESETS, each, flow_on_grid, luma, to_flow_grid
 from msbrnn_jax.motion.grids import Grid, double
 from msbrnn_jax.threads import CORES, in_threads
+from msbrnn_jax.traces import jit_kept
 
 SMALLEST_FRAME = 4
 PIXELS_ON_ACCELERATOR = 2**23
 
 
-@partial(jax.jit, static_argnames="preset")
 def _consecutive_flows(
     frames: UInt8[Array, "time height width *rgb"], preset: FlowPreset
 ) -> Float[Array, "time-1 height width 2"]:
@@ -58,11 +56,11 @@ def optical_flow(
     flows = np.empty((max(len(video) - 1, 0), height, width, 2), np.float32)
     pairs = 1 if on_cpu() else int(np.clip(PIXELS_ON_ACCELERATOR // (height * width), 1, 64))
 
+    solve = jit_kept(_consecutive_flows, preset)
+
     def fill(first: int) -> None:
         block = video[np.arange(first, first + pairs + 1).clip(max=len(flows))]
-        flows[first : first + pairs] = np.asarray(_consecutive_flows(block, preset))[
-            : len(flows) - first
-        ]
+        flows[first : first + pairs] = np.asarray(solve(block))[: len(flows) - first]
 
     for _ in in_threads(fill, range(0, len(flows), pairs), CORES):
         pass

@@ -33,7 +33,7 @@ class Level(NamedTuple):
 PRESETS: dict[FlowPreset, tuple[Level | None, ...]] = {
     "default": (None, Level((), 2, 10, 0.8), Level((), 2, 10, 0.6), Level((3, 1), 3, 10, 0.45)),
     "accurate": (
-        Level((2,), 3, 12, 1.0),
+        Level((2,), 3, 12, 1.6),
         Level((4, 1), 3, 12, 0.8),
         Level((4, 2, 1), 4, 12, 0.6),
         Level((3, 1), 4, 12, 0.45),

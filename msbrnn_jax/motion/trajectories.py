@@ -3,6 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -22,6 +23,9 @@ class ChunkMotion(NamedTuple):
 
     trajectories: Float[Array, "chunks offsets 2 h w"]
     centres: Float[Array, "chunks h w"]
+
+
+jax.export.register_namedtuple_serialization(ChunkMotion, serialized_name="msbrnn.ChunkMotion")
 
 
 def chain(steps: Float[Array, "steps 2 h w"]) -> Float[Array, "steps 2 h w"]:

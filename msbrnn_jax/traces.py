@@ -1,0 +1,48 @@
+"""Keeping traced functions between processes.
+
+JAX's compilation cache is keyed by the traced program, so a new process still spends a second or
+two tracing the flow and the networks. This keeps the traces in the same folder, if there is one.
+"""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import flax
+import jax
+
+from msbrnn_jax.formats.files import atomically
+
+R = TypeVar("R")
+
+
+@functools.cache
+def _code_version() -> bytes:
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    versions = f"{jax.__version__} {flax.__version__} {jax.default_backend()}"
+    return hashlib.sha256(b"".join(sources) + versions.encode()).digest()
+
+
+@functools.cache
+def jit_kept(function: Callable[..., R], *settings: Any) -> Callable[..., R]:
+    """`jax.jit` of a function whose last arguments are fixed. Their `repr` must say all of them."""
+    folder = jax.config.jax_compilation_cache_dir
+
+    def through_the_folder(*arguments: Any) -> R:
+        shapes = jax.tree.map(lambda array: f"{array.dtype}{array.shape}", arguments)
+        modes = jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
+        name = repr((function.__name__, settings, shapes, modes))
+        path = Path(folder, "traces", hashlib.sha256(_code_version() + name.encode()).hexdigest())
+        if path.exists():
+            kept = bytearray(path.read_bytes())
+        else:
+            kept = jax.export.export(traced)(*arguments).serialize()
+            with contextlib.suppress(OSError), atomically(path) as draft:
+                draft.write_bytes(kept)
+        return jax.export.deserialize(kept).call(*arguments)
+
+    traced = jax.jit(lambda *arguments: function(*arguments, *settings))
+    return jax.jit(through_the_folder) if folder and "://" not in folder else traced
