@@ -1,6 +1,7 @@
 """Training steps beside PyTorch's, on the same shapes, with clipping and AdamW on both sides."""
 
 import dataclasses
+import multiprocessing
 import sys
 from collections.abc import Callable, Iterator
 from itertools import cycle, islice
@@ -16,6 +17,7 @@ from benchmarks.peer import DEVICE, fastest_precision
 from benchmarks.stages import matrix_rate
 from benchmarks.timing import header, in_turn, row
 from msbrnn_jax import render_shoppers
+from msbrnn_jax.commands.train import cpu_devices
 from msbrnn_jax.config import Config
 from msbrnn_jax.data.dataset import load_dataset
 from msbrnn_jax.data.windows import Windows, cut
@@ -149,13 +151,26 @@ def main(folder: Path, backend: str) -> None:
     )
     header("A training step", *columns)
     render_shoppers(folder / "shop", videos=3)
-    compare_head("cpu.yaml", 512, 20)
-    compare_head("VGG-16", 16384, 5)
-    if backend == "cpu":
-        compare_streams("cpu.yaml", folder / "shop", 5)
-        compare_streams("ResNet-18", folder / "shop", 1, batch=2, window=2)
-    else:
-        compare_streams("ResNet-18", folder / "shop", 10)
+    # A process for each model, with the devices that `msbrnn train` would give it.
+    for name in workloads.MODELS:
+        child = multiprocessing.get_context("spawn").Process(
+            target=compare, args=(name, folder, backend)
+        )
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+
+
+def compare(name: str, folder: Path, backend: str) -> None:
+    if name == "cpu.yaml":
+        jax.config.update("jax_num_cpu_devices", cpu_devices(workloads.settings(name)))
+    compare_head(name, {"cpu.yaml": 512, "ResNet-18": 2048, "VGG-16": 16384}[name], 8)
+    if name == "cpu.yaml" and backend == "cpu":
+        compare_streams(name, folder / "shop", 8)
+    elif name == "ResNet-18" and backend == "cpu":
+        compare_streams(name, folder / "shop", 1, batch=2, window=4)
+    elif name == "ResNet-18":
+        compare_streams(name, folder / "shop", 10)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from msbrnn_jax import __version__
 from msbrnn_jax.allocator import keep_freed_memory
@@ -77,7 +78,7 @@ def _load(command: str) -> ModuleType:
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     if arguments[:1] == ["train"]:  # It has a parser of its own, made from the settings.
-        options = {"command": "train", "arguments": arguments[1:]}
+        options: dict[str, Any] = {"command": "train", "arguments": arguments[1:]}
     else:
         options = vars(_parser().parse_args(arguments))
     _set_up_process()

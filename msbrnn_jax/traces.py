@@ -29,11 +29,13 @@ def _code_version() -> bytes:
 @functools.cache
 def jit_kept(function: Callable[..., R], *settings: Any) -> Callable[..., R]:
     """`jax.jit` of a function whose last arguments are fixed. Their `repr` must say all of them."""
-    folder = jax.config.jax_compilation_cache_dir
+    folder = jax.config.values["jax_compilation_cache_dir"]
 
     def through_the_folder(*arguments: Any) -> R:
         shapes = jax.tree.map(lambda array: f"{array.dtype}{array.shape}", arguments)
-        modes = jax.config.jax_enable_x64, jax.config.jax_default_matmul_precision
+        modes = [
+            jax.config.values[f"jax_{key}"] for key in ("enable_x64", "default_matmul_precision")
+        ]
         name = repr((function.__name__, settings, shapes, modes))
         path = Path(folder, "traces", hashlib.sha256(_code_version() + name.encode()).hexdigest())
         if path.exists():

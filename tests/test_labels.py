@@ -27,6 +27,7 @@ def read(tmp_path, text, encoding="utf-8"):
         "label\tvideo\tend\tstart\tnote\nreach\ta\t2\t1.5\tok\nreach\tb\t62\t61.25\n\tc\t9\t0\n",
         "Our study, 2026\n\n" + HEADER + "\na,1.5,2,reach\n,,,\nb,61.25,62,reach,,\n# done\nc,,,",
         'video, start (s), end_s, label\n a , 1.5, 2, "reach"\nb, 1:01.25, 0:01:02, Reach \nc,,,\n',
+        HEADER + "a,1.5,2,reach\nb,61.25,62,reach\u200b\0\nc,,,\n",
         HEADER + "a,1.5,2,reach\n" + HEADER + "a,1.5,2,reach\nb,61.25,62,reach\nc,,,\n",
         HEADER.replace("\n", "\r") + 'a,"1,5",2,reach\rb,"61,25",62,reach\rc,,,\r',
     ],

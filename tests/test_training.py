@@ -111,6 +111,7 @@ def test_a_run_killed_and_resumed_ends_with_the_same_weights(run, shop, tmp_path
         "streams.checkpoint_s": 0.5,
         "temporal.checkpoint_s": 0,
         "data.cache": tmp_path / "cache",
+        "data.memory_gb": 0.003,  # Not all views fit, which must change nothing either.
     }
     command = [
         sys.executable,

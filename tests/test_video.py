@@ -1,6 +1,7 @@
 from fractions import Fraction
 from unittest import mock
 
+import av
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -162,3 +163,17 @@ def test_clips_are_nearly_lossless():
     image = np.stack([texture(48, 64, seed) for seed in range(3)], -1).astype(np.uint8)
     frames = np.stack([np.roll(image, shift, 1) for shift in range(10)])
     assert abs(decode_clip(encode_clip(frames), 0, 10) - frames.astype(int)).mean() < 0.5
+
+
+def test_an_mp4_that_starts_late_or_was_trimmed_without_encoding_is_whole(tmp_path):
+    late = write_numbered(tmp_path / "late.mp4", 50, ticks=list(range(100, 150)))
+    assert sampled(late, 25) == list(range(50))
+    assert probe(late).duration_s == pytest.approx(2)
+    with av.open(late) as source, av.open(tmp_path / "cut.mp4", "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        shift = round(130 / 25 / source.streams.video[0].time_base)
+        for packet in (packet for packet in source.demux() if packet.size):
+            packet.pts, packet.dts, packet.stream = packet.pts - shift, packet.dts - shift, stream
+            target.mux(packet)
+    assert sampled(tmp_path / "cut.mp4", 12.5) == list(range(30, 50, 2))
+    assert probe(tmp_path / "cut.mp4").duration_s == pytest.approx(0.8)

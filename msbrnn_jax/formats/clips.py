@@ -13,7 +13,7 @@ from jaxtyping import UInt8
 Frame = UInt8[np.ndarray, "height width 3"]
 
 # RGB, so that no colour matrix stands between writer and reader. Closed groups of pictures and no
-# B-frames make every seek exact. At this quantiser the error is about one grey level.
+# B-frames make every seek exact. At this quantiser the error is a fraction of a grey level.
 _CLIP_OPTIONS = {"qp": "4", "preset": "ultrafast", "g": "8", "bf": "0", "threads": "1"}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.files import atomically
 from msbrnn_jax.formats.merl import read_merl_labels
-from msbrnn_jax.formats.names import folded
+from msbrnn_jax.formats.names import folded, some
 from msbrnn_jax.formats.tables import Table, write_table
 from msbrnn_jax.segments import Segment
 
@@ -43,6 +43,13 @@ def read_labels(path: str | Path) -> list[Segment]:
     for row, segment in enumerate(segments):
         if segment.start < 0:
             raise table.error(row, f"start is {segment.start:g}, before the video begins.")
+    with_actions = {segment.video for segment in segments if segment.label}
+    if blank := [
+        n
+        for n, s in zip(table.lines, segments, strict=True)
+        if not s.label and s.video in with_actions
+    ]:
+        log.warning("%s: rows with no label are read as background (line %s).", path, some(blank))
     unique = list(dict.fromkeys(segments))
     if len(unique) < len(segments):
         log.warning("%s: %d repeated rows count once.", path, len(segments) - len(unique))

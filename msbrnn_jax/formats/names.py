@@ -57,8 +57,9 @@ def _stem(path: Path, root: Path) -> str:
 
 
 def folded(text: str) -> str:
-    """Text as it is compared: whatever its letter case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    """Text as it is compared: whatever its letter case, spacing and invisible characters."""
+    words = unicodedata.normalize("NFKC", text).casefold().split()
+    return "".join(filter(str.isprintable, " ".join(words)))
 
 
 def bare(name: str) -> str:

@@ -31,13 +31,13 @@ def _correlate(
 
 
 def convolve(images: Images, kernel: Kernel, stride: int) -> Images:
-    """Convolve as PyTorch does. Odd kernels are centred; even ones are not padded."""
+    """Convolve with a centred kernel of odd side, as PyTorch does."""
     margin = _margin(kernel)
     return _correlate(images, kernel, stride, [(margin, margin)] * 2)
 
 
 def _margin(kernel: Kernel) -> int:
-    return len(kernel) // 2 if len(kernel) % 2 else 0
+    return len(kernel) // 2
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -49,39 +49,37 @@ def convolve_on_cpu(images: Images, kernel: Kernel, stride: int) -> Images:
 def _images_gradient(images: Images, kernel: Kernel, stride: int, slope: Images) -> Images:
     """Each of the stride x stride phases of the input is a forward convolution of the slope."""
     batch, height, width, inputs = images.shape
-    margin, taps = _margin(kernel), -(-len(kernel) // stride)
-    spare = taps * stride - len(kernel)
-    phased = jnp.pad(kernel, [(0, spare), (0, spare), (0, 0), (0, 0)])
+    # Zeros around the kernel make its margin and its side whole numbers of strides.
+    skipped = -(-_margin(kernel) // stride)
+    leading = skipped * stride - _margin(kernel)
+    taps = -(-(leading + len(kernel)) // stride)
+    zeros = leading, taps * stride - leading - len(kernel)
+    phased = jnp.pad(kernel, [zeros, zeros, (0, 0), (0, 0)])
     phased = phased.reshape(taps, stride, taps, stride, inputs, -1)[::-1, :, ::-1]
     phased = phased.transpose(0, 2, 5, 1, 3, 4).reshape(taps, taps, -1, stride**2 * inputs)
-    skipped, offset = divmod(margin, stride)
-    rows, columns = (-(-(side + offset) // stride) for side in (height, width))
-    padding = [
-        (taps - 1 - skipped, wanted + skipped - given)
-        for wanted, given in zip((rows, columns), slope.shape[1:3], strict=True)
-    ]
-    phases = _correlate(slope, phased, 1, padding).reshape(batch, rows, columns, stride, -1)
-    whole = phases.swapaxes(2, 3).reshape(batch, rows * stride, columns * stride, inputs)
-    return whole[:, offset : offset + height, offset : offset + width]
+    _, rows, columns, _ = slope.shape
+    phases = _correlate(slope, phased, 1, [(taps - 1 - skipped, skipped)] * 2)
+    whole = phases.reshape(batch, rows, columns, stride, -1).swapaxes(2, 3)
+    return whole.reshape(batch, rows * stride, columns * stride, inputs)[:, :height, :width]
 
 
 def _kernel_gradient(images: Images, kernel: Kernel, stride: int, slope: Images) -> Kernel:
-    """One matrix product for each row of the kernel."""
+    """A matrix product for each tap of the kernel or, if there are few channels, for each row."""
     side, _, inputs, outputs = kernel.shape
-    margin, (_, rows, columns, _) = _margin(kernel), slope.shape
+    margin, (batch, rows, columns, _) = _margin(kernel), slope.shape
     padded = jnp.pad(images, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
-    flat_slope = slope.reshape(-1, outputs)
+    size = batch, (rows - 1) * stride + 1, (columns - 1) * stride + 1, inputs
+    together, slope_t = side if inputs < 32 else 1, slope.reshape(-1, outputs).T
 
-    def of_row(row: Array) -> Array:
-        seen = lax.dynamic_slice_in_dim(padded, row, (rows - 1) * stride + 1, axis=1)
-        size, steps = (
-            (len(seen), seen.shape[1], (columns - 1) * stride + 1, inputs),
-            (1, stride, stride, 1),
-        )
-        taps = [lax.slice(seen[:, :, tap:], (0, 0, 0, 0), size, steps) for tap in range(side)]
-        return flat_slope.T @ jnp.concatenate(taps, -1).reshape(-1, side * inputs)
+    def seen_by(tap: Array) -> Images:
+        seen = lax.dynamic_slice(padded, (0, tap // side, tap % side, 0), size)
+        return lax.slice(seen, (0, 0, 0, 0), size, (1, stride, stride, 1))
 
-    return lax.map(of_row, jnp.arange(side)).swapaxes(1, 2).reshape(kernel.shape)
+    def of_taps(first: Array) -> Array:
+        seen = jnp.concatenate([seen_by(first + n) for n in range(together)], -1)
+        return slope_t @ seen.reshape(-1, together * inputs)
+
+    return lax.map(of_taps, jnp.arange(0, side**2, together)).swapaxes(1, 2).reshape(kernel.shape)
 
 
 convolve_on_cpu.defvjp(

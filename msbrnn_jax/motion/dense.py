@@ -1,6 +1,5 @@
 """Optical flow for users: between consecutive frames, at the frames' own size."""
 
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array

@@ -15,7 +15,7 @@ from msbrnn_jax.motion.grids import Grid, double, halve, median3, neighbours, pa
 from msbrnn_jax.motion.variational import refine
 
 SMALLEST_SIDE = 10
-MATCH_SATURATION = 10.0
+MATCH_SATURATION = 8.0
 MATCH_MARGIN = 0.04
 _COMPASS = ((0, 1), (0, -1), (1, 0), (-1, 0))
 
@@ -33,10 +33,10 @@ class Level(NamedTuple):
 PRESETS: dict[FlowPreset, tuple[Level | None, ...]] = {
     "default": (None, Level((), 2, 10, 0.8), Level((), 2, 10, 0.6), Level((3, 1), 3, 10, 0.45)),
     "accurate": (
-        Level((2,), 3, 12, 1.6),
-        Level((4, 1), 3, 12, 0.8),
-        Level((4, 2, 1), 4, 12, 0.6),
-        Level((3, 1), 4, 12, 0.45),
+        Level((2,), 3, 12, 1.2),
+        Level((4, 1), 3, 12, 0.9),
+        Level((4, 2, 1), 4, 12, 0.7),
+        Level((3, 1), 4, 12, 0.5),
     ),
 }
 

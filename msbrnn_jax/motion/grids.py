@@ -27,12 +27,12 @@ def median3(grid: Grid) -> Grid:
 
 
 def halve(grid: Real[Array, "_ _"]) -> Grid:
-    """Filter with (1, 3, 3, 1) / 8 each way and keep every other cell. Odd sizes round up."""
+    """Filter with (1, 5, 5, 1) / 12 each way and keep every other cell. Odd sizes round up."""
     padded = jnp.pad(grid, [(1, 1 + n % 2) for n in grid.shape], mode="edge").astype(jnp.float32)
     rows = padded.reshape(-1, 2, padded.shape[1])
-    short = rows[:-1, 0] + 3 * (rows[:-1, 1] + rows[1:, 0]) + rows[1:, 1]
+    short = rows[:-1, 0] + 5 * (rows[:-1, 1] + rows[1:, 0]) + rows[1:, 1]
     cells = lax.optimization_barrier(short).reshape(len(short), -1, 2)
-    return (cells[:, :-1, 0] + 3 * (cells[:, :-1, 1] + cells[:, 1:, 0]) + cells[:, 1:, 1]) / 64
+    return (cells[:, :-1, 0] + 5 * (cells[:, :-1, 1] + cells[:, 1:, 0]) + cells[:, 1:, 1]) / 144
 
 
 def double(grid: Grid, shape: tuple[int, ...]) -> Grid:
