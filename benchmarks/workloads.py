@@ -106,19 +106,17 @@ def model_path(folder: Path, name: str) -> Path:
 
 def model(folder: Path, name: str) -> Path:
     """A model folder with a network of its own for each of the four streams."""
-    import jax
-
+    # Imported here, so that the process which times whole commands never holds an accelerator.
     from msbrnn_jax.formats.model import SavedModel, save_model
     from msbrnn_jax.models.heads import Head, start_head
-    from msbrnn_jax.models.streams import Streams, blank_views
+    from msbrnn_jax.models.streams import Streams, feature_width
     from msbrnn_jax.models.weights import starting_weights
 
     if not (target := model_path(folder, name)).exists():
         config = settings(name)
         streams, span = Streams.of(config), config.chunks.span
         weights = starting_weights(streams, span, 0)
-        width = jax.eval_shape(streams.apply, weights, blank_views(config.model, span)).shape[-1]
-        head = start_head(Head.of(config.model, CLASSES), width, 0)
+        head = start_head(Head.of(config.model, CLASSES), feature_width(streams, weights, span), 0)
         save_model(target, SavedModel(config, CLASSES, {"streams": weights, "head": head}))
     return target
 

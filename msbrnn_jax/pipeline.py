@@ -74,7 +74,7 @@ def read_blocks(video: Resampled, sampling: Sampling, chunks: int) -> Iterator[B
         number, frame = numbered
         return to_luma(frame), None if number % sampling.stride else to_colour(frame)
 
-    # One thread scales about a thousand frames a second, which only a large machine outruns.
+    # One thread scales a few thousand frames a second, which only a large machine outruns.
     converted = (
         in_threads(convert, enumerate(video), CORES // 4)
         if CORES >= 8

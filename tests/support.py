@@ -7,6 +7,8 @@ import numpy as np
 from beartype import BeartypeConf, beartype
 from scipy import ndimage
 
+from msbrnn_jax.formats.clips import write_video
+
 typechecked = beartype(conf=BeartypeConf(is_pep484_tower=True))
 
 TINY = {
@@ -85,3 +87,14 @@ def write_numbered(path, count, fps=25, codec="libx264", ticks=None, options=Non
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
+
+
+def stored_model_video(folder):
+    """A patch that swings to and fro over a still floor, losslessly coded at the working size."""
+    frames = np.stack([texture(48, 64)] * 60)
+    for number, frame in enumerate(frames):
+        top = round(16 + 12 * np.sin(number / 5))
+        frame[top : top + 16, 24:40] = texture(16, 16, seed=1)
+    colour = np.repeat(frames[..., None], 3, -1).astype(np.uint8)
+    write_video(folder / "swing.mp4", colour, 15, options={"qp": "0"})
+    return folder / "swing.mp4"

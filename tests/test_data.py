@@ -15,7 +15,7 @@ from msbrnn_jax.data.dataset import Video, load_dataset
 from msbrnn_jax.data.records import Records
 from msbrnn_jax.data.sampling import choose_chunks
 from msbrnn_jax.data.windows import PADDING, Windows, cut
-from msbrnn_jax.formats.video import VideoInfo
+from msbrnn_jax.formats.containers import VideoInfo
 from msbrnn_jax.threads import in_threads
 
 

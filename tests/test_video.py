@@ -13,7 +13,8 @@ from msbrnn_jax import InputError, read_frames
 from msbrnn_jax.config import Sampling
 from msbrnn_jax.formats import video as video_module
 from msbrnn_jax.formats.clips import decode_clip, encode_clip, write_video
-from msbrnn_jax.formats.video import Converter, Resampled, decode, probe
+from msbrnn_jax.formats.containers import probe
+from msbrnn_jax.formats.video import Converter, Resampled, decode
 from msbrnn_jax.motion.flow import luma
 from msbrnn_jax.pipeline import overlapping_blocks, read_blocks
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msbrnn_jax.detector import Detector
 from msbrnn_jax.errors import InputError
+from msbrnn_jax.formats.containers import probe
 from msbrnn_jax.formats.labels import write_predictions
 from msbrnn_jax.formats.names import find_videos, some
-from msbrnn_jax.formats.video import probe
 from msbrnn_jax.progress import progress
 from msbrnn_jax.scoring import Result, pooled
 from msbrnn_jax.threads import CORES, in_threads

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from msbrnn_jax.config import Data
 from msbrnn_jax.data.cache import cache_folder, digest, file_digest
 from msbrnn_jax.errors import InputError
+from msbrnn_jax.formats.containers import VideoInfo, probe
 from msbrnn_jax.formats.labels import read_labels
 from msbrnn_jax.formats.names import find_videos, match_names, some
-from msbrnn_jax.formats.video import VideoInfo, probe
 from msbrnn_jax.segments import Segment, class_names, grouped
 from msbrnn_jax.threads import CORES, in_threads
 

@@ -12,7 +12,7 @@ Features = Float[Array, "batch features"]
 
 
 class Small(nn.Module):
-    """Five narrow layers that train from scratch on a CPU. It keeps where things are."""
+    """A few narrow layers that train from scratch on a CPU. It keeps where things are."""
 
     axis_name: str | None = None
 

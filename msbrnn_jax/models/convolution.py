@@ -1,8 +1,9 @@
-"""A convolution layer whose gradients are also fast on a CPU.
+"""A convolution layer that is also fast on a CPU.
 
-XLA's CPU backend runs a plain forward convolution about eight times faster than the transposed
+XLA's CPU backend runs a plain forward convolution several times faster than the transposed
 and dilated forms that its gradients take. So there, both gradients are written in terms of forward
-convolutions and matrix products. Accelerators keep XLA's own.
+convolutions and matrix products, and wide 3x3 layers go through `winograd`. Accelerators keep
+XLA's own.
 """
 
 from functools import partial

@@ -1,6 +1,9 @@
 """The streams: one CNN for each view, and their features joined."""
 
+from typing import Any
+
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -55,6 +58,10 @@ class Streams(nn.Module):
             found = networks[self.network_of(stream)](images, training)
             features.append(found.astype(jnp.float32).reshape(*view.shape[:-3], -1))
         return jnp.concatenate(features, -1)
+
+
+def feature_width(streams: Streams, weights: dict[str, Any], span: int) -> int:
+    return jax.eval_shape(streams.apply, weights, blank_views(streams.model, span)).shape[-1]
 
 
 def blank_views(model: Model, span: int) -> Views:

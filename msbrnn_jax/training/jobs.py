@@ -15,7 +15,7 @@ from msbrnn_jax.data.windows import Windows
 from msbrnn_jax.devices import AXIS, on_cpu
 from msbrnn_jax.metrics import detection_metrics
 from msbrnn_jax.models.heads import Head, start_head
-from msbrnn_jax.models.streams import Streams, blank_views
+from msbrnn_jax.models.streams import Streams, feature_width
 from msbrnn_jax.models.weights import Variables, joined, starting_weights
 from msbrnn_jax.scoring import Scorer
 from msbrnn_jax.training.objectives import ChunkClassifier, OnViews
@@ -39,9 +39,7 @@ def streams_job(name: str, config: Config, dataset: Dataset, head: Head | ChunkC
     """The streams and a head, on views of the training clips."""
     streams, sampling = Streams.of(config), Sampling.of(config)
     weights = starting_weights(streams, sampling.span, config.seed)
-    width = jax.eval_shape(streams.apply, weights, blank_views(config.model, sampling.span)).shape[
-        -1
-    ]
+    width = feature_width(streams, weights, sampling.span)
     start = joined({"streams": weights, "head": start_head(head, width, config.seed)})
     network = OnViews(streams.clone(axis_name=AXIS), head, config.augment)
 

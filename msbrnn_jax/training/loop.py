@@ -42,14 +42,12 @@ def fit(job: Job, checkpoints: Checkpoints, logs: Path) -> Variables:
     def checked(values: Any, step: int) -> Any:
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values)):
             kept = checkpoints.latest_step()
+            note = (
+                f"The checkpoint of step {kept} is kept in {checkpoints.folder}. " if kept else ""
+            )
             raise DivergedError(
-                f"Training of {job.name} turned non-finite by step {step}. "
-                + (
-                    f"The checkpoint of step {kept} is kept in {checkpoints.folder}. "
-                    if kept
-                    else ""
-                )
-                + "Start a new run with a lower learning_rate."
+                f"Training of {job.name} turned non-finite by step {step}. {note}"
+                "Start a new run with a lower learning_rate."
             )
         return values
 
