@@ -11,6 +11,14 @@ from msbrnn_jax.models.convolution import Conv, Images
 Features = Float[Array, "batch features"]
 
 
+def relu(x: Array) -> Array:
+    """As a selection: XLA's CPU backend fuses a maximum with the products around it, at a loss.
+
+    Between VGG's dense layers that fusion costs as much as all of its convolutions.
+    """
+    return jnp.where(x <= 0, 0, x)
+
+
 class Small(nn.Module):
     """A few narrow layers that train from scratch on a CPU. It keeps where things are."""
 
@@ -22,7 +30,7 @@ class Small(nn.Module):
             norm = nn.BatchNorm(
                 not training, momentum=0.95, axis_name=self.axis_name, dtype=x.dtype
             )
-            return nn.relu(norm(x.reshape(-1, x.shape[-1]))).reshape(x.shape)
+            return relu(norm(x.reshape(-1, x.shape[-1]))).reshape(x.shape)
 
         cells = images.shape[1] // 4
         patches = images[:, : 4 * cells, : 4 * cells].reshape(len(images), cells, 4, cells, -1)
@@ -43,14 +51,14 @@ class ResNet18(nn.Module):
     @nn.compact
     def __call__(self, images: Images, training: bool = False) -> Features:
         x = Conv(64, side=7, stride=2, name="stem")(images)
-        x = nn.relu(nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)]))
+        x = relu(nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)]))
         for stage, width in enumerate((64, 128, 256, 512), 1):
             for block in range(2):
                 name, stride = f"layer{stage}_{block}", 1 if x.shape[-1] == width else 2
-                change = nn.relu(Conv(width, stride=stride, name=f"{name}_1")(x))
+                change = relu(Conv(width, stride=stride, name=f"{name}_1")(x))
                 if stride == 2:
                     x = Conv(width, side=1, stride=2, name=f"{name}_shortcut")(x)
-                x = nn.relu(x + Conv(width, name=f"{name}_2")(change))
+                x = relu(x + Conv(width, name=f"{name}_2")(change))
         return x.mean((1, 2), dtype=jnp.float32)
 
 
@@ -64,12 +72,12 @@ class VGG16(nn.Module):
         x = images
         for stage, (width, depth) in enumerate(VGG_STAGES, 1):
             for layer in range(1, depth + 1):
-                x = nn.relu(Conv(width, name=f"conv{stage}_{layer}")(x))
+                x = relu(Conv(width, name=f"conv{stage}_{layer}")(x))
             x = nn.max_pool(x, (2, 2), (2, 2))
         # fc6 was trained on the 7x7 grid of a 224 px image.
         x = jax.image.resize(x, (len(x), 7, 7, x.shape[-1]), "linear").reshape(len(x), -1)
         for name in ("fc6", "fc7"):
-            x = nn.relu(nn.Dense(4096, dtype=x.dtype, name=name)(x))
+            x = relu(nn.Dense(4096, dtype=x.dtype, name=name)(x))
         return x
 
 

@@ -11,6 +11,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Key
 
 from msbrnn_jax.config import Model
+from msbrnn_jax.models.backbones import relu
 from msbrnn_jax.models.lstm import lstm
 
 Logits = Float[Array, "outputs batch time classes"]
@@ -81,7 +82,7 @@ class Head(nn.Module):
         mean = self.variable("scaling", "mean", jnp.zeros, width).value
         spread = self.variable("scaling", "spread", jnp.ones, width).value
         standard = dropout((features - mean) / spread, keys, self.dropout_rate, use=0)
-        return nn.relu(nn.Dense(self.projection, name="fusion")(standard))
+        return relu(nn.Dense(self.projection, name="fusion")(standard))
 
     @nn.compact
     def classify(
