@@ -103,7 +103,8 @@ def test_a_run_learns_and_leaves_its_results(run):
     assert metrics["test"]["midpoint_map"] > 60
     assert list((run / "logs" / "streams").glob("events.out.tfevents.*"))
     assert (run / "timeline.png").read_bytes().startswith(b"\x89PNG")
-    assert str(run.parent) not in (run / "model" / "model.json").read_text()
+    files = (path for path in (run / "model").rglob("*") if path.is_file())
+    assert not any(bytes(run.parent) in path.read_bytes() for path in files)
 
 
 def test_a_run_killed_and_resumed_ends_with_the_same_weights(run, shop, tmp_path):

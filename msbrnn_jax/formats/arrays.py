@@ -12,8 +12,11 @@ from msbrnn_jax.formats.files import atomically
 
 def save_arrays(path: Path, tree: dict[str, Any]) -> None:
     """Save from the host, so that no device layout is stored and any devices can restore it."""
-    with atomically(path) as draft, ocp.PyTreeCheckpointer() as checkpointer:
-        checkpointer.save(draft, jax.device_get(tree))
+    with atomically(path) as draft:
+        with ocp.PyTreeCheckpointer() as checkpointer:
+            checkpointer.save(draft, jax.device_get(tree))
+        # Orbax notes the folder's full path there, and models get shared.
+        (draft / "commit_success.txt").write_text("")
 
 
 def load_arrays(path: Path) -> dict[str, Any]:
