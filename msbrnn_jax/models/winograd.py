@@ -35,7 +35,8 @@ def transform_kernel(
     kernel: Float[Array, "3 3 inputs outputs"],
 ) -> Float[Array, "36 inputs outputs"]:
     both_axes = jnp.asarray(np.kron(_KERNEL, _KERNEL), kernel.dtype)
-    return (both_axes @ kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
+    # The 36 positions of a tile run by column, then row, as they leave the input's transform.
+    return (both_axes @ kernel.swapaxes(0, 1).reshape(9, -1)).reshape(36, *kernel.shape[2:])
 
 
 @jax.jit
