@@ -14,6 +14,7 @@ from msbrnn_jax.data.dataset import load_dataset
 from msbrnn_jax.formats.clips import write_video
 from msbrnn_jax.formats.model import load_model
 from msbrnn_jax.formats.settings import parse_config
+from msbrnn_jax.formats.video import Converter, Resampled
 from msbrnn_jax.models.streams import Streams
 from msbrnn_jax.pipeline import Encoder
 from msbrnn_jax.scoring import Result
@@ -47,19 +48,26 @@ def test_detect_and_evaluate_repeat_the_runs_figures(run, shop, tmp_path, capsys
     )
 
 
-def test_training_sees_what_detection_sees(run, shop):
+def test_training_sees_what_detection_sees(run, shop, tmp_path):
     """Clips, their boxes and their targets line up with the block pipeline, chunk for chunk."""
     model = load_model(run)
     dataset = load_dataset(parse_config(train_flags(shop, run)[1:]).data, 0)
-    video = dataset.videos[0]
+    # Grey and at the working size, so that the two ways to luma agree to the last level.
+    video = dataset.videos[0]._replace(path=tmp_path / "grey.mp4", content="grey")
+    greys = map(Converter("gray", (48, 64)), Resampled(dataset.videos[0].path, 15))
+    frames = (np.repeat(grey[..., None], 3, -1) for grey in greys)
+    write_video(video.path, frames, 15, "libx264rgb", {"qp": "0"})
     records = clip_records([video], dataset.classes, model.config)
     read = view_windows(records, model.config).read
     clips = [read(number, 0, chunks) for number, chunks in enumerate(records.chunks)]
     whole = jax.tree.map(lambda *rows: np.concatenate(rows), *clips)
     found = jax.jit(Streams.of(model.config).apply)(model.weights["streams"], whole["inputs"])
     (expected,) = Encoder(model.config, model.weights["streams"]).encode([video.path])
+    aligned = np.linalg.norm(found - expected.vectors, axis=-1)
+    one_off = np.linalg.norm(found[1:] - expected.vectors[:-1], axis=-1)
     nearest = np.linalg.norm(found[:, None] - expected.vectors, axis=-1).argmin(1)
-    assert len(clips) > 1 and (nearest == np.arange(len(expected.vectors))).mean() > 0.85
+    assert (nearest == np.arange(len(expected.vectors))).mean() > 0.85
+    assert len(clips) > 1 and np.median(aligned) < np.median(one_off) / 4
     stride_s = Sampling.of(model.config).stride_s
     targets = chunk_targets(len(found), stride_s, video.labels, dataset.classes)
     np.testing.assert_array_equal(whole["targets"], targets)

@@ -21,7 +21,7 @@ OUTLIER_GAIN = 0.03
 SMOOTH_SOFTNESS_PX = 0.018
 EDGE_CONTRAST = 7.0
 EDGE_LEAK = 0.04
-SLOWEST_MODE = 0.001
+SLOWEST_MODE = 0.004  # Lower converges further in flat areas, but leaves fine ripples undamped.
 
 Flat = Float[Array, "_"]
 
