@@ -27,16 +27,17 @@ class Level(NamedTuple):
     warps: int
     sweeps: int
     smoothness: float
+    slowest_mode: float = 0.004
 
 
 # Finest first; the last entry also serves every coarser level. None only interpolates.
 PRESETS: dict[FlowPreset, tuple[Level | None, ...]] = {
     "default": (None, Level((), 2, 10, 0.8), Level((), 2, 10, 0.6), Level((3, 1), 3, 10, 0.45)),
     "accurate": (
-        Level((2,), 3, 12, 1.2),
-        Level((4, 1), 3, 12, 0.9),
-        Level((4, 2, 1), 4, 12, 0.7),
-        Level((3, 1), 4, 12, 0.5),
+        Level((2,), 3, 12, 1.2, 0.001),
+        Level((4, 1), 3, 12, 0.9, 0.001),
+        Level((4, 2, 1), 4, 12, 0.7, 0.001),
+        Level((3, 1), 4, 12, 0.5, 0.001),
     ),
 }
 
@@ -81,7 +82,7 @@ def flow_on_grid(first: Grid, second: Grid, preset: FlowPreset) -> tuple[Grid, G
 def _warp_step(
     first: Grid, second: UInt32[Array, " cells"], level: Level, _: Array, flow: tuple[Grid, Grid]
 ) -> tuple[Grid, Grid]:
-    dx, dy = refine(first, second, *flow, level.smoothness, level.sweeps)
+    dx, dy = refine(first, second, *flow, level.smoothness, level.sweeps, level.slowest_mode)
     return median3(dx), median3(dy)
 
 

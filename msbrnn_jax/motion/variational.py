@@ -21,18 +21,23 @@ OUTLIER_GAIN = 0.03
 SMOOTH_SOFTNESS_PX = 0.018
 EDGE_CONTRAST = 7.0
 EDGE_LEAK = 0.04
-SLOWEST_MODE = 0.004  # Lower converges further in flat areas, but leaves fine ripples undamped.
 
 Flat = Float[Array, "_"]
 
 
 def refine(
-    first: Grid, second: UInt32[Array, " cells"], dx: Grid, dy: Grid, smoothness: float, sweeps: int
+    first: Grid,
+    second: UInt32[Array, " cells"],
+    dx: Grid,
+    dy: Grid,
+    smoothness: float,
+    sweeps: int,
+    slowest: float,
 ) -> tuple[Grid, Grid]:
     """Improve the flow (dx, dy) from `first` to `second`, which comes from `pack_corners`."""
     data = _data_term(first, warp(second, dx, dy), dx, dy)
     across, down = _link_weights(first, dx, dy, smoothness)
-    dx_flat, dy_flat = _solve(data, across, down, dx.ravel(), dy.ravel(), sweeps)
+    dx_flat, dy_flat = _solve(data, across, down, dx.ravel(), dy.ravel(), sweeps, slowest)
     return dx_flat.reshape(dx.shape), dy_flat.reshape(dy.shape)
 
 
@@ -86,13 +91,16 @@ def _link_weights(image: Grid, dx: Grid, dy: Grid, smoothness: float) -> tuple[F
 
 
 def _solve(
-    data: list[Flat], across: Flat, down: Flat, dx: Flat, dy: Flat, sweeps: int
+    data: list[Flat], across: Flat, down: Flat, dx: Flat, dy: Flat, sweeps: int, slowest: float
 ) -> tuple[Flat, Flat]:
     """Block Jacobi sweeps with Chebyshev step lengths.
 
     They converge about as fast as over-relaxed Gauss-Seidel, yet each is a plain stencil. Fields
     are flat, with a row of zeros at each end, and two buffers take turns, so that a sweep is one
     vectorised loop with no test for the border and no copy.
+
+    `slowest` is the least eigenvalue that the steps aim at. Lower reaches further into flat areas,
+    but takes more sweeps to damp fine ripples.
     """
     axx, axy, ayy, bx, by = data
     width = len(down) - len(dx)
@@ -120,7 +128,7 @@ def _solve(
         return [sweep(between, buffers[0], steps[1]), between], None
 
     angles = np.pi * (np.arange(sweeps) + 0.5) / (2 * sweeps)
-    lengths = 1 / (SLOWEST_MODE + (2 - SLOWEST_MODE) * np.sin(angles) ** 2)
+    lengths = 1 / (slowest + (2 - slowest) * np.sin(angles) ** 2)
     # A short step goes with each long one, or rounding errors would grow.
     paired = jnp.asarray(np.stack([lengths[::-1], lengths], 1)[: sweeps // 2], jnp.float32)
     start = [jnp.pad(dx, width), jnp.pad(dy, width)]
