@@ -56,7 +56,7 @@ def test_bad_files_are_errors(tmp_path, text):
     [
         ("cli commands.evaluate commands.train", {"jax"}),
         ("commands.detect training.step", {"tensorflow_datasets", "grain", "decord"}),
-        ("stages", {"tensorflow", "cv2"}),
+        ("stages", {"tensorflow"}),
     ],
 )
 def test_light_paths_stay_light(modules, unwanted):
@@ -65,3 +65,9 @@ def test_light_paths_stay_light(modules, unwanted):
         [sys.executable, "-c", f"{imports}import sys; print(*sys.modules)"]
     )
     assert not unwanted & set(loaded.decode().split())
+
+
+def test_training_needs_neither_opencv_nor_pytorch():
+    """TFDS and tensorboardX import them where they are installed, so they are hidden here."""
+    program = "import sys; sys.modules.update(cv2=None, torch=None); import msbrnn_jax.stages"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

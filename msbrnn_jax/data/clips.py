@@ -134,8 +134,9 @@ def view_windows(records: Records, config: Config) -> Windows:
             )
             for at in range(0, count, block)
         ]
-        made = jax.tree.map(lambda *rows: np.concatenate(rows)[:count], *parts)
-        return {"inputs": made, "targets": window["targets"][:count]}
+        inside = min(count, records.chunks[number] - first)
+        made = jax.tree.map(lambda *rows: np.concatenate(rows)[:inside], *parts)
+        return cut({"inputs": made, "targets": window["targets"][:inside]}, 0, count)
 
     chunk_bytes = 2 * sum(view.size for view in blank_views(config.model, sampling.span).values())
     fitting = records_within(records.chunks, chunk_bytes, config.data.memory_gb)
