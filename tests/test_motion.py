@@ -9,7 +9,7 @@ from msbrnn_jax import InputError, optical_flow
 from msbrnn_jax.config import Augment, Motion, Sampling
 from msbrnn_jax.motion import flow
 from msbrnn_jax.motion.tracker import start_tracking, track
-from msbrnn_jax.motion.trajectories import ChunkMotion, chain, motion
+from msbrnn_jax.motion.trajectories import ChunkMotion, follow, motion, stack
 from msbrnn_jax.motion.views import crop, crop_motion
 from msbrnn_jax.training.augment import augment, mirror
 
@@ -52,22 +52,60 @@ def test_chaining_against_a_plain_loop():
             ndimage.map_coordinates(part, at, order=1, mode="nearest") for part in step
         ]
         expected.append(total)
-    np.testing.assert_allclose(chain(jnp.asarray(steps)), expected, atol=1e-4)
+    np.testing.assert_allclose(follow(jnp.asarray(steps))[1], expected, atol=1e-4)
 
 
 def test_trajectories_are_total_displacements_from_the_centre():
-    moved = block_motion(drifting(64, 96, SAMPLING.frames_for(12), 2, -1), SAMPLING, "default")
+    moved = block_motion(drifting(64, 96, SAMPLING.frames_for(12), 2, -1), SAMPLING, Motion())
     found = np.median(moved.trajectories, (3, 4))
     expected = np.outer([-2, -1, 1, 2], (1, -0.5))  # The flow's grid is half the size.
     np.testing.assert_allclose(found, np.broadcast_to(expected, (12, 4, 2)), atol=0.06)
 
 
+ENCODINGS = ["pixel_trajectories", "flow_stacking", "trajectory_stacking"]
+
+
+@pytest.mark.parametrize("subtract_mean", [False, True])
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_each_encoding_matches_a_plain_loop(encoding, subtract_mean):
+    flows = np.random.default_rng(1).normal(0.5, 1, (3, 2, 5, 7)).astype(np.float32)
+    expected = np.zeros_like(flows)
+    for y, x in np.ndindex(5, 7):
+        place, total = np.array([x, y], float), np.zeros(2)
+        for k, field in enumerate(flows):
+            at = [[y], [x]] if encoding == "flow_stacking" else place[::-1, None]
+            step = np.ravel(
+                [ndimage.map_coordinates(f, at, order=1, mode="nearest") for f in field]
+            )
+            value = step - subtract_mean * field.mean((1, 2))
+            place, total = place + step, total + value
+            expected[k, :, y, x] = total if encoding == "pixel_trajectories" else value
+    settings = Motion(encoding=encoding, subtract_mean=subtract_mean)
+    np.testing.assert_allclose(stack(jnp.asarray(flows), settings), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps"),
+    [
+        (Motion(direction="forward"), [1, 2, 3, 4]),
+        (Motion(encoding="flow_stacking"), [-1, -1, 1, 1]),
+        (Motion(encoding="trajectory_stacking", direction="forward"), [1, 1, 1, 1]),
+        (Motion(subtract_mean=True), [0, 0, 0, 0]),
+    ],
+)
+def test_a_known_drift_in_each_encoding(settings, steps):
+    sampling = Sampling(10, 3, 2, 32, 38)
+    moved = block_motion(drifting(32, 38, sampling.frames_for(2), 1, -0.5), sampling, settings)
+    expected = np.broadcast_to(np.outer(steps, (0.5, -0.25)), (2, 4, 2))
+    np.testing.assert_allclose(np.median(moved.trajectories, (3, 4)), expected, atol=0.1)
+
+
 def test_mapping_at_once_as_accelerators_do_changes_nothing(monkeypatch):
     sampling = Sampling(10, 3, 2, 24, 32)
     frames = drifting(24, 32, sampling.frames_for(2), 1, 0.5)
-    in_turn = block_motion(frames, sampling, "default")
+    in_turn = block_motion(frames, sampling, Motion())
     monkeypatch.setattr(flow, "on_cpu", lambda: False)
-    at_once = jax.jit(lambda x: motion(x, sampling, "default"))(frames)
+    at_once = jax.jit(lambda x: motion(x, sampling, Motion()))(frames)
     np.testing.assert_allclose(at_once.trajectories, in_turn.trajectories, atol=2e-3)
 
 
@@ -78,7 +116,7 @@ def walk():
     frames = np.random.default_rng(0).normal(200, 1, (len(lefts), 64, 96))
     for frame, left in zip(frames, lefts, strict=True):
         frame[30:50, left : left + 20] = texture(20, 20)
-    moved = block_motion(frames.round().astype(np.uint8), SAMPLING, "default")
+    moved = block_motion(frames.round().astype(np.uint8), SAMPLING, Motion())
     return moved, lefts[2:-2:2] + 10
 
 
@@ -101,7 +139,7 @@ def test_the_tracker_is_causal(walk):
 
 
 def test_the_box_starts_in_the_middle_or_stays_where_it_is_put(walk):
-    still = walk[0]._replace(trajectories=0 * walk[0].trajectories)
+    still = walk[0]._replace(adjacent=0 * walk[0].adjacent)
     boxes = track(start_tracking(), still, SAMPLING, Motion())[1]
     np.testing.assert_allclose(boxes[:, :2] + boxes[:, 2:] / 2, 0.5)
     boxes = track(start_tracking(), walk[0], SAMPLING, Motion(region=(0.1, 0.2, 0.3, 0.4)))[1]

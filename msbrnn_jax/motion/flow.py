@@ -35,7 +35,7 @@ PRESETS: dict[FlowPreset, tuple[Level | None, ...]] = {
     "default": (None, Level((), 2, 10, 0.8), Level((), 2, 10, 0.6), Level((3, 1), 3, 10, 0.45)),
     "accurate": (
         Level((2,), 3, 12, 1.2, 0.001),
-        Level((4, 1), 3, 12, 0.9, 0.001),
+        Level((6, 3, 1), 4, 12, 0.9, 0.001),
         Level((4, 2, 1), 4, 12, 0.7, 0.001),
         Level((3, 1), 4, 12, 0.5, 0.001),
     ),

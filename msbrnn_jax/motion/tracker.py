@@ -28,13 +28,12 @@ def start_tracking() -> Heat:
     return jnp.asarray(-1e-3 * STILL * (offsets[:, None] + offsets))
 
 
-def evidence(trajectories: Float[Array, "offsets 2 h w"], centre: Grid) -> Grid:
+def evidence(adjacent: Float[Array, "2 2 h w"], centre: Grid) -> Grid:
     """Flow magnitude where the image can vouch for it: on a blank wall, flow is a guess."""
-    span = len(trajectories) // 2
     at = neighbours(centre)
     gradient = jnp.hypot(at(0, 1) - at(0, -1), at(1, 0) - at(-1, 0)) / 2
     # Real motion shows both before and after the centre; a flicker or a key frame does not.
-    before, after = (jnp.sqrt(dx**2 + dy**2) for dx, dy in trajectories[span - 1 : span + 1])
+    before, after = (jnp.sqrt(dx**2 + dy**2) for dx, dy in adjacent)
     moved = jnp.maximum(jnp.minimum(before, after) - NOISE_CELLS, 0)
     return moved * jnp.clip((gradient - FLAT_GRADIENT) / EDGE_GRADIENT, 0, 1)
 
@@ -58,8 +57,8 @@ def track(
     width, height = side / sampling.width, side / sampling.height
     kept = math.exp(-sampling.stride_s / settings.memory_s)
 
-    def in_each_box(trajectories: Array, centre: Grid) -> Array:
-        factors = _windows(rows, height), evidence(trajectories, centre), _windows(columns, width).T
+    def in_each_box(adjacent: Array, centre: Grid) -> Array:
+        factors = _windows(rows, height), evidence(adjacent, centre), _windows(columns, width).T
         return jnp.linalg.multi_dot(factors, precision="highest")
 
     def advance(heat: Heat, held: Heat) -> tuple[Heat, Array]:
@@ -67,4 +66,4 @@ def track(
         y, x = (place / (PLACES - 1) for place in jnp.divmod(heat.argmax(), PLACES))
         return heat, jnp.array([x * (1 - width), y * (1 - height), width, height])
 
-    return lax.scan(advance, heat, each(in_each_box, *motion))
+    return lax.scan(advance, heat, each(in_each_box, motion.adjacent, motion.centres))
