@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from msbrnn_jax import InputError, Segment, read_labels
-from msbrnn_jax.formats import merl
+from msbrnn_jax.formats.annotations import merl
 from msbrnn_jax.formats.files import atomically
-from msbrnn_jax.formats.labels import read_predictions, write_predictions
 from msbrnn_jax.formats.names import find_videos, match_names
+from msbrnn_jax.formats.predictions import read_predictions, write_predictions
 
 HEADER = "video,start,end,label\n"
 CLEAN = [Segment("a", 1.5, 2, "reach"), Segment("b", 61.25, 62, "reach"), Segment("c", 0, 0, "")]

@@ -7,16 +7,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from support import number_in, numbered_frame, texture, write_numbered
 
 from msbrnn_jax import InputError, read_frames
+from msbrnn_jax.blocks import overlapping_blocks, read_blocks
 from msbrnn_jax.config import Sampling
 from msbrnn_jax.formats import video as video_module
 from msbrnn_jax.formats.clips import decode_clip, encode_clip, write_video
-from msbrnn_jax.formats.containers import probe
-from msbrnn_jax.formats.video import Converter, Resampled, decode
+from msbrnn_jax.formats.containers import frame_times, probe
+from msbrnn_jax.formats.video import Converter, Resampled, decode, frames_near
 from msbrnn_jax.motion.flow import luma
-from msbrnn_jax.pipeline import overlapping_blocks, read_blocks
 
 KINDS = [
     ("mp4", "libx264", {"bf": "3"}),
@@ -28,6 +29,7 @@ KINDS = [
     ("wmv", "wmv2", None),
     ("webm", "libvpx-vp9", None),
     ("mov", "libx265", {"x265-params": "log-level=none"}),
+    ("mkv", "libsvtav1", {"preset": "12"}),
 ]
 
 
@@ -42,7 +44,9 @@ def test_every_frame_comes_at_its_time(tmp_path, suffix, codec, options):
     times, frames = zip(*read_frames(path), strict=True)
     assert [number_in(frame) for frame in frames] == list(range(50))
     assert times == pytest.approx(np.arange(50) / 25, abs=1e-3)
-    assert probe(path) == pytest.approx((4 / 3, 25, 2.0), abs=0.05)
+    assert probe(path)[:3] == pytest.approx((4 / 3, 25, 2.0), abs=0.05)
+    assert frame_times(path)[:-1] == pytest.approx(times, abs=1e-3)
+    assert number_in(Converter("gray")(frames_near(path, [0.4], None)[0])) in range(8, 13)
     for step in (1, 2, 3):
         assert sampled(path, 25 / step) == list(range(0, 50, step))
 
@@ -63,7 +67,7 @@ def test_frames_left_undecoded_are_never_missed(tmp_path_factory, gaps, fps):
     path = tmp_path_factory.mktemp("video") / "a.mp4"
     options = {"bf": "3", "b_strategy": "0", "sc_threshold": "0"}
     write_numbered(path, len(gaps), 30, ticks=np.cumsum(gaps).tolist(), options=options)
-    with mock.patch.object(video_module, "decode", lambda path, fps: decode(path)):
+    with mock.patch.object(video_module, "decode", lambda path, *_: decode(path)):
         expected = sampled(path, fps)
     assert sampled(path, fps) == expected
 
@@ -178,3 +182,36 @@ def test_an_mp4_that_starts_late_or_was_trimmed_without_encoding_is_whole(tmp_pa
             target.mux(packet)
     assert sampled(tmp_path / "cut.mp4", 12.5) == list(range(30, 50, 2))
     assert probe(tmp_path / "cut.mp4").duration_s == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize(
+    ("codec", "pixels", "size"),
+    [
+        ("libx264", "yuv420p10le", (48, 64)),
+        ("libx264", "gray", (47, 65)),
+        ("libx264", "yuv444p", (33, 71)),
+        ("ffv1", "gray16le", (48, 64)),
+        ("mjpeg", "yuvj420p", (47, 65)),
+    ],
+)
+def test_deep_grey_and_odd_sized_video(tmp_path, codec, pixels, size):
+    path = write_numbered(tmp_path / "a.mkv", 20, codec=codec, pixels=pixels, size=size)
+    frames = np.stack([frame for _, frame in read_frames(path)])
+    assert frames.shape == (20, *size, 3) and frames.min() < 5 and frames.max() > 250
+    assert [number_in(frame) for frame in frames] == sampled(path, 25) == list(range(20))
+
+
+def test_numbered_pictures_go_by_number_and_a_gap_is_time(tmp_path):
+    for number in (8, 9, 10, 13):
+        Image.fromarray(numbered_frame(number)).save(tmp_path / f"cam2_{number}.JPG")
+    for stray in ("._cam2_8.JPG", "plot1.png"):
+        (tmp_path / stray).touch()
+    found = [(time, number_in(frame)) for time, frame in read_frames(tmp_path, fps=2)]
+    assert found == [(0, 8), (0.5, 9), (1, 10), (2.5, 13)]
+    assert probe(tmp_path, 2) == (4 / 3, 2, 3, (64, 48))
+
+
+def test_a_frame_past_the_limit_is_refused(tmp_path):
+    Image.new("1", (8200, 8200)).save(tmp_path / "a.png")
+    with pytest.raises(InputError, match="limit is 8192x8192"):
+        probe(tmp_path / "a.png")

@@ -25,7 +25,9 @@ def write_video(
     options: dict[str, str] | None = None,
 ) -> None:
     """Encode RGB frames as MP4."""
-    with av.open(target, "w", format="mp4") as container:
+    # With its index at the front, a file plays in a browser before all of it has arrived.
+    muxing = {"movflags": "faststart"} if isinstance(target, Path) else {}
+    with av.open(target, "w", format="mp4", container_options=muxing) as container:
         stream = container.add_stream(codec, Fraction(fps).limit_denominator(1001), options)
         assert isinstance(stream, VideoStream)
         stream.pix_fmt = "rgb24" if codec == "libx264rgb" else "yuv420p"

@@ -3,15 +3,19 @@
 import math
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
 import av
+import numpy as np
 from av.container import InputContainer
 from av.video.stream import VideoStream
+from jaxtyping import Float
 
 from msbrnn_jax.errors import InputError
+from msbrnn_jax.formats.files import is_remote
+from msbrnn_jax.formats.stills import timed_pictures
 
 MAX_PIXELS = 8192 * 8192
 MAX_DURATION_S = 7 * 24 * 3600
@@ -24,6 +28,7 @@ class VideoInfo(NamedTuple):
     aspect: float
     fps: float
     duration_s: float
+    size: tuple[int, int] = (0, 0)  # Upright width and height in pixels.
 
 
 @contextmanager
@@ -33,9 +38,10 @@ def opened(path: Path) -> Iterator[tuple[InputContainer, VideoStream]]:
     try:
         # A playlist posing as a video must not make us open anything but files.
         options = {"protocol_whitelist": "file"}
-        with av.open(
-            f"file:{path}", container_options=options, metadata_errors="replace"
-        ) as container:
+        with (
+            path.open("rb") if is_remote(path) else nullcontext(f"file:{path}") as source,
+            av.open(source, "r", container_options=options, metadata_errors="replace") as container,
+        ):
             stream = container.streams.best("video")
             if not isinstance(stream, VideoStream) or stream.codec_context is None:
                 raise InputError(f"{path} has no video stream that can be decoded.")
@@ -82,30 +88,57 @@ def quarter_turns(frame: av.VideoFrame) -> int:
     return round(frame.rotation / 90)
 
 
-def probe(path: Path) -> VideoInfo:
+def _scan(path: Path, stream: VideoStream) -> tuple[av.VideoFrame, Float[np.ndarray, " frames+1"]]:
+    """The first frame, and when each starts and the last ends, from the packets alone."""
+    container, stream.thread_count = stream.container, 1
+    assert isinstance(container, InputContainer)
+    tick, period_s = float(stream.time_base or 0), 1 / nominal_fps(stream)
+    first, packets, clock = None, 0, -math.inf
+    stretches: list[list[tuple[float, float]]] = [
+        []
+    ]  # A new one begins where the clock jumps back.
+    for packet in container.demux(stream):
+        first = first or next(iter(packet.decode()), None)
+        stamp = packet.dts if container.format.name == "avi" else packet.pts
+        packets += bool(packet.size) and not packet.is_discard
+        if stamp is None or packet.is_discard:
+            continue
+        if packet.dts is not None:
+            if packet.dts < clock - MISSING_END_S / tick:
+                stretches.append([])
+            clock = packet.dts
+        stretches[-1].append((stamp * tick, (packet.duration or 0) * tick or period_s))
+    edges = [0.0]
+    for spans in (np.array(stretch) for stretch in stretches if stretch):
+        starts = np.sort(spans[:, 0])
+        edges[-1:] = np.append(starts, spans.sum(1).max()) - starts[0] + edges[-1]
+    duration_s = edges[-1] or packets * period_s
+    check_end(path, stream, duration_s if first else 0)
+    check_length(path, duration_s)
+    assert first is not None
+    # Some containers stamp only a few of their packets.
+    return first, np.array(edges) if len(edges) > packets else np.linspace(
+        0, duration_s, packets + 1
+    )
+
+
+def frame_times(path: Path) -> Float[np.ndarray, " frames+1"]:
+    with opened(path) as (_, stream):
+        return _scan(path, stream)[1]
+
+
+def probe(path: Path, folder_fps: float | None = None) -> VideoInfo:
     """Check that a video opens and is whole, reading its packets but decoding only one frame."""
-    with opened(path) as (container, stream):
-        stream.thread_count = 1
-        tick, period_s = float(stream.time_base or 0), 1 / nominal_fps(stream)
-        first, packets, clock = None, 0, -math.inf
-        stretches = [[math.inf, -math.inf]]  # A new one begins where the clock jumps back.
-        for packet in container.demux(stream):
-            first = first or next(iter(packet.decode()), None)
-            stamp = packet.dts if container.format.name == "avi" else packet.pts
-            packets += bool(packet.size) and not packet.is_discard
-            if stamp is None or packet.is_discard:
-                continue
-            if packet.dts is not None:
-                if packet.dts < clock - MISSING_END_S / tick:
-                    stretches.append([math.inf, -math.inf])
-                clock = packet.dts
-            end_s = stamp * tick + ((packet.duration or 0) * tick or period_s)
-            stretches[-1] = [min(stretches[-1][0], stamp * tick), max(stretches[-1][1], end_s)]
-        duration_s = sum(max(end - start, 0) for start, end in stretches) or packets * period_s
-        check_end(path, stream, duration_s if first else 0)
-        check_length(path, duration_s)
-        assert first is not None
+    if path.is_dir():
+        pictures = timed_pictures(path, folder_fps)
+        check_length(path, pictures[-1][2])
+        return probe(pictures[0][0])._replace(fps=folder_fps or 0, duration_s=pictures[-1][2])
+    with opened(path) as (_, stream):
+        first, edges = _scan(path, stream)
         aspect = first.width * float(stream.sample_aspect_ratio or 1) / first.height
         # The nominal rate of a variable-rate file can be far above its real one.
-        fps = 1 / period_s if 0.9 < packets * period_s / duration_s < 1.1 else packets / duration_s
-        return VideoInfo(1 / aspect if quarter_turns(first) % 2 else aspect, fps, duration_s)
+        nominal, real = nominal_fps(stream), float((len(edges) - 1) / edges[-1])
+        fps = nominal if 0.9 < real / nominal < 1.1 else real
+        if quarter_turns(first) % 2:
+            return VideoInfo(1 / aspect, fps, float(edges[-1]), (first.height, first.width))
+        return VideoInfo(aspect, fps, float(edges[-1]), (first.width, first.height))

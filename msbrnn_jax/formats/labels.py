@@ -1,92 +1,140 @@
-"""Tables of labels and of predictions."""
+"""Labels from any file that we know: choosing its reader, and tidying what that gives."""
 
 import logging
+import math
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from msbrnn_jax.config import Reading
 from msbrnn_jax.errors import InputError
-from msbrnn_jax.formats.files import atomically
-from msbrnn_jax.formats.merl import read_merl_labels
-from msbrnn_jax.formats.names import folded, some
-from msbrnn_jax.formats.tables import Table, write_table
-from msbrnn_jax.segments import Segment
+from msbrnn_jax.formats.annotations import (
+    activitynet,
+    audacity,
+    boris,
+    elan,
+    frames,
+    intervals,
+    label_studio,
+    merl,
+    mpii,
+    mstcn,
+    subtitles,
+    via,
+)
+from msbrnn_jax.formats.annotations.context import Context
+from msbrnn_jax.formats.files import existing, read_json
+from msbrnn_jax.formats.names import find_videos, folded, some
+from msbrnn_jax.formats.sheets import TABLES, check_size, read_sheets
+from msbrnn_jax.formats.tables import missing_columns, write_table
+from msbrnn_jax.segments import UNANNOTATED, Segment, is_unannotated
 
 log = logging.getLogger(__name__)
 
-COLUMNS = ("video", "start", "end", "label")
-SPLITS = ("train", "validation", "test")
-DURATIONS_FILE = "durations.csv"
-_SPLIT_SPELLINGS = {"training": "train", "testing": "test"} | dict.fromkeys(
-    ("val", "valid", "dev"), "validation"
+Reader = Callable[[Any, Context], list[Segment] | None]  # None if the file is of another kind.
+
+# The more a kind of file says about itself, the earlier it is tried.
+TEXT_READERS: tuple[Reader, ...] = (
+    subtitles.read_subtitles,
+    via.read_export,
+    boris.read_export,
+    intervals.read_intervals,
+    elan.read_export,
+    frames.read_frame_table,
+    intervals.read_clip_labels,
+    frames.read_deepethogram,
+    audacity.read_audacity,
+    frames.read_frame_lines,
 )
+JSON_READERS: tuple[Reader, ...] = (
+    boris.read_project,
+    via.read_project,
+    activitynet.read_activitynet,
+    label_studio.read_label_studio,
+)
+SUFFIXES = (*TABLES, ".json", ".boris", ".eaf", ".vtt", ".srt")
+_NOT_LABELS = re.compile(r"(?i)\.|~\$|readme|licen[cs]e|terms")
 
 
-def split_name(text: str) -> str:
-    """The standard spelling of a split's name."""
-    return _SPLIT_SPELLINGS.get(folded(text), folded(text))
+def read_labels(
+    path: str | Path, videos: str | Path | None = None, **choices: Any
+) -> list[Segment]:
+    """Read a label file, or a folder of them. A whole clip's label ends at infinity.
 
-
-def read_labels(path: str | Path) -> list[Segment]:
-    """Read a table with the columns video,start,end,label[,split], or MERL Shopping's labels.
+    `videos` is their folder, for files that count frames; by default they are looked for beside
+    the labels. The choices are `fps`, `first_frame`, `tiers`, `subjects`, `rename` and `drop`.
 
     >>> read_labels("labels.csv")[0]  # doctest: +SKIP
     Segment(video='shop', start=1.5, end=2.25, label='reach', score=1.0, split=None)
     """
-    path = _existing(path)
-    if path.is_dir() or path.suffix.lower() == ".mat":
-        return read_merl_labels(path)
-    table = Table(path, COLUMNS, optional=["split"])
-    segments = _segments(table, [1.0] * len(table.lines), _splits(table))
-    if not segments:
-        raise InputError(f"{path} has a header but no rows.")
-    for row, segment in enumerate(segments):
-        if segment.start < 0:
-            raise table.error(row, f"start is {segment.start:g}, before the video begins.")
-    with_actions = {segment.video for segment in segments if segment.label}
-    if blank := [
-        n
-        for n, s in zip(table.lines, segments, strict=True)
-        if not s.label and s.video in with_actions
-    ]:
-        log.warning("%s: rows with no label are read as background (line %s).", path, some(blank))
-    unique = list(dict.fromkeys(segments))
-    if len(unique) < len(segments):
-        log.warning("%s: %d repeated rows count once.", path, len(segments) - len(unique))
-    return unique
+    lists: dict[str, Any] = {
+        key: (value,) for key, value in choices.items() if isinstance(value, str)
+    }
+    reading = Reading(**choices | lists)
+    return load_labels(path, reading, find_videos([videos], bool(reading.fps)) if videos else None)
 
 
-def read_predictions(path: str | Path, ranked: bool) -> list[Segment]:
-    """Read detections, which are `ranked` and so need a score, or segments, which do not."""
-    table = Table(_existing(path), (*COLUMNS, "score") if ranked else COLUMNS)
-    scores: list[float | None] = table.numbers("score") if ranked else [1.0] * len(table.lines)
-    if None in scores:
-        raise table.error(scores.index(None), "the score is empty.")
-    return _segments(table, [score or 0.0 for score in scores], [None] * len(scores))
+def load_labels(
+    place: str | Path, reading: Reading, videos: Mapping[str, Path] | None, split_number: int = 1
+) -> list[Segment]:
+    place = existing(place)
+    context = Context(place, reading, videos)
+    files = sorted(place.rglob("*")) if place.is_dir() else [place]
+    if mstcn.is_layout(place):
+        rows = mstcn.read_layout(place, context, split_number)
+    elif cooking := [file for file in files if file.name == mpii.FILE]:
+        rows = mpii.read_mpii_labels(cooking[0])
+    elif place.suffix.lower() == ".mat" or any(merl.NAME.fullmatch(file.name) for file in files):
+        rows = merl.read_merl_labels(place)
+    else:
+        if place.is_dir():
+            files = [
+                f for f in files if f.suffix.lower() in SUFFIXES and not _NOT_LABELS.match(f.name)
+            ]
+        rows = [row for file in files for row in _read_file(file, context)]
+    context.check_choices(place)
+    if not rows:
+        raise InputError(f"{place} holds no labels of actions in videos.")
+    return tidied(rows, reading, place)
 
 
-def _existing(path: str | Path) -> Path:
-    path = Path(path).expanduser()
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    return path
+def _read_file(path: Path, context: Context) -> list[Segment]:
+    context.path = path
+    check_size(path)
+    try:
+        if path.suffix.lower() == ".eaf":
+            return _in_order(path, elan.read_eaf(context))
+        if path.suffix.lower() in (".json", ".boris"):
+            if (rows := _first(JSON_READERS, read_json(path), context)) is None:
+                raise InputError(f"{path} is not from BORIS, VIA, Label Studio or ActivityNet.")
+            return _in_order(path, rows)
+        sheets = read_sheets(path)
+        found = [_first(TEXT_READERS, sheet, context) for sheet in sheets]
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{path} lacks a part, or has one of the wrong kind: {error!r}.") from None
+    if all(rows is None for rows in found):
+        raise missing_columns(sheets[0], intervals.COLUMNS)
+    if others := [sheet.name for sheet, rows in zip(sheets, found, strict=True) if rows is None]:
+        log.warning("Left out, with no header of labels: %s.", some(others))
+    return _in_order(path, [row for rows in found for row in rows or []])
 
 
-def _segments(table: Table, scores: list[float], splits: list[str | None]) -> list[Segment]:
-    times = table.numbers("start"), table.numbers("end")
-    rows = zip(table.texts("video"), *times, _labels(table), scores, splits, strict=True)
-    segments = []
-    for row, (video, start, end, label, score, split) in enumerate(rows):
-        if not video:
-            raise table.error(row, "the video's name is empty.")
-        if not label:
-            start = end = 0.0
-        elif start is None or end is None:
-            raise table.error(row, "start or end is empty. For a point event, make them equal.")
-        elif end < start:
-            raise table.error(row, f"end ({end:g}) is before start ({start:g}).")
-        segments.append(Segment(video, start, end, label, score, split))
-    return segments
+def _first(readers: Sequence[Reader], content: Any, context: Context) -> list[Segment] | None:
+    return next((rows for read in readers if (rows := read(content, context)) is not None), None)
+
+
+def _in_order(path: Path, rows: list[Segment]) -> list[Segment]:
+    for video, start, end, label, *_ in rows:
+        if not 0 <= start <= end or start == math.inf:
+            raise InputError(
+                f"{path}: {label!r} in {video} runs from {start:g} to {end:g} s, but must start at "
+                "0 or later, and not end before that."
+            )
+    return rows
 
 
 def class_key(label: str) -> str:
@@ -94,61 +142,61 @@ def class_key(label: str) -> str:
     return label if len(label) == 1 else folded(label)
 
 
-def _labels(table: Table) -> list[str]:
-    labels = table.texts("label")
+def tidied(rows: list[Segment], reading: Reading, place: object) -> list[Segment]:
+    """One spelling for each class, the user's renaming, and each row once."""
+    names = _class_names(Counter(row.label for row in rows), reading, place)
+    rows = [
+        row
+        if row.label and names[row.label] == row.label
+        else row._replace(label=names[row.label])
+        if names[row.label]
+        else Segment(row.video, 0.0, 0.0, "", split=row.split)
+        for row in rows
+    ]
+    unique = dict.fromkeys(rows)
+    if repeats := sum(bool(row.label) for row in rows) - sum(bool(row.label) for row in unique):
+        log.warning("%s: %d repeated rows count once.", place, repeats)
+    labelled = {row.video for row in unique if row.label}
+    return [row for row in unique if row.label or row.video not in labelled]
+
+
+def _class_names(counts: Counter[str], reading: Reading, place: object) -> dict[str, str]:
+    changes = {class_key(old): "" for old in reading.drop}
+    changes |= {class_key(old): new for old, new in (reading.rename or {}).items()}
+    plain = {label: " ".join(label.split()) if "\n" in label else label.strip() for label in counts}
+    if unknown := changes.keys() - set(map(class_key, plain.values())):
+        raise InputError(
+            f"{place} has no class {some(sorted(unknown))} to rename or drop. "
+            f"It has: {some(sorted(filter(None, plain.values())), 30)}."
+        )
     usual: dict[str, str] = {}
-    spelling = {}
-    for label, _ in Counter(labels).most_common():
-        spelling[label] = usual.setdefault(class_key(label), label)
-        if spelling[label] != label:
-            log.warning("%s: the label %r is read as %r.", table.path, label, spelling[label])
-    return [spelling[label] for label in labels]
+    names = {}
+    for label, _ in counts.most_common():
+        name = changes.get(class_key(plain[label]), plain[label])
+        names[label] = (
+            UNANNOTATED if is_unannotated(name) else usual.setdefault(class_key(name), name)
+        )
+        if names[label] not in (name, UNANNOTATED):
+            log.warning("%s: the label %r is read as %r.", place, name, names[label])
+    return names
 
 
-def _splits(table: Table) -> list[str | None]:
-    """Each row's split. It needs to be written on only one of a video's rows."""
-    if "split" not in table:
-        return [None] * len(table.lines)
-    videos, cells = table.texts("video"), table.texts("split")
-    names = {cell: split_name(cell) for cell in set(cells)}
-    of_video: dict[str, str] = {}
-    for row, (video, cell) in enumerate(zip(videos, cells, strict=True)):
-        if cell and names[cell] not in SPLITS:
-            raise table.error(row, f"split is {cell!r}, but must be one of {', '.join(SPLITS)}.")
-        if cell and of_video.setdefault(video, names[cell]) != names[cell]:
-            raise table.error(row, f"{video} is already in {of_video[video]}: give it one split.")
-    for row, video in enumerate(videos):
-        if of_video and video and video not in of_video:
-            raise table.error(row, f"{video} has no split: give it one of {', '.join(SPLITS)}.")
-    return [of_video.get(video) for video in videos]
+def labels_from_folders(videos: Iterable[str], place: object) -> list[Segment]:
+    """Trimmed clips in CLASS/ or SPLIT/CLASS/."""
+    rows = []
+    for video in videos:
+        folders = video.split("/")[:-1]
+        split = intervals.split_name(folders[0]) if len(folders) > 1 else None
+        if not folders or intervals.split_name(folders[-1]) in intervals.SPLITS:
+            raise InputError(
+                f"Give the labels, or sort the clips in {place} into a folder a class."
+            )
+        split = split if split in intervals.SPLITS else None
+        rows.append(Segment(video, 0.0, math.inf, folders[bool(split)], split=split))
+    if len({row.label for row in rows}) < 2:
+        raise InputError(f"Give the labels: {place} has only one folder, so not a folder a class.")
+    return rows
 
 
 def write_labels(path: Path, segments: Iterable[Segment]) -> None:
-    write_table(path, (*COLUMNS, "split"), ((*s[:4], s.split) for s in segments))
-
-
-def write_predictions(
-    folder: Path,
-    detections: Iterable[Segment],
-    segments: Iterable[Segment],
-    durations_s: Mapping[str, float],
-) -> None:
-    """Write detections.csv, segments.csv and durations.csv, replacing none until all are whole."""
-    with (
-        atomically(folder / "detections.csv") as detections_path,
-        atomically(folder / "segments.csv") as segments_path,
-        atomically(folder / DURATIONS_FILE) as durations_path,
-    ):
-        write_table(detections_path, (*COLUMNS, "score"), (found[:5] for found in detections))
-        write_table(segments_path, (*COLUMNS, "score"), (found[:5] for found in segments))
-        write_table(durations_path, ("video", "duration"), durations_s.items())
-
-
-def read_durations(predictions: str | Path) -> dict[str, float]:
-    """The videos' durations, if they were written beside a table of predictions."""
-    path = Path(predictions).expanduser().with_name(DURATIONS_FILE)
-    if not path.exists():
-        return {}
-    table = Table(path, ("video", "duration"))
-    rows = zip(table.texts("video"), table.numbers("duration"), strict=True)
-    return {video: seconds for video, seconds in rows if seconds is not None}
+    write_table(path, (*intervals.COLUMNS, "split"), ((*s[:4], s.split) for s in segments))

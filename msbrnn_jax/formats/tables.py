@@ -4,17 +4,18 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.files import atomically
+from msbrnn_jax.formats.headings import heading, places
+from msbrnn_jax.formats.sheets import Sheet, read_sheets
 
-MAX_BYTES = 2**30
 HEADER_WITHIN_LINES = 100
+LONGEST_HEADER = 2**16
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_SECONDS_UNIT = re.compile(r"[ _]*[(\[]?(?<![a-z])(s|sec|secs|seconds)[)\]]?$")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:\.\d+)?)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
@@ -30,84 +31,126 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
         )
 
 
-def _heading(cell: str) -> str:
-    return _SECONDS_UNIT.sub("", cell.strip().lower())
+def clock_seconds(text: str) -> float:
+    """Seconds from a number or from [h:]mm:ss, and NaN from anything else."""
+    try:
+        return float(text)
+    except ValueError:
+        clock = _CLOCK.fullmatch(text)
+        parts = [float(part) for part in clock.groups("0")] if clock else [math.nan] * 3
+        return round(3600 * parts[0] + 60 * parts[1] + parts[2], 9)
+
+
+@lru_cache(4)
+def _possible_headers(top: str) -> list[tuple[int, str, list[str], list[str]]]:
+    """Each of the first lines that has letters, cut at each separator: its cells and headings."""
+    found = []
+    for number, line in enumerate(top.split("\n")[:HEADER_WITHIN_LINES], 1):
+        for separator in (
+            mark for mark in ",;\t| " if mark in line and line.lower() != line.upper()
+        ):
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            found.append((number, separator, cells, list(map(heading, cells))))
+    return found
+
+
+def _headers(sheet: Sheet, required: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
+    possible = _possible_headers(sheet.text[:LONGEST_HEADER])
+    # A title line may hold other spellings by chance, so the columns' own names come first.
+    yield from (line[:3] for line in possible if all(name in line[3] for name in required))
+    for number, separator, cells, header in possible:
+        if all(places(header, name) for name in required):
+            yield number, separator, cells
+
+
+def find_table(sheet: Sheet, required: Sequence[str]) -> "Table | None":
+    return Table(sheet, required) if any(_headers(sheet, required)) else None
+
+
+def read_table(path: Path, required: Sequence[str]) -> "Table":
+    sheets = read_sheets(path)
+    return Table(next((s for s in sheets if any(_headers(s, required))), sheets[0]), required)
+
+
+def missing_columns(sheet: Sheet, required: Sequence[str]) -> InputError:
+    headers = [header for *_, header in _possible_headers(sheet.text[:LONGEST_HEADER])]
+    missing = min(([n for n in required if not places(h, n)] for h in [[], *headers]), key=len)
+    return InputError(
+        f"{sheet.name} has no column named {', '.join(missing)}: "
+        f"it needs a header row with {','.join(required)}."
+    )
 
 
 class Table:
-    """The named columns of a table, under a header that may have title lines above it."""
+    """The columns of a table, by name or place, under a header that may have titles above it."""
 
-    def __init__(self, path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> None:
-        self.path = path
+    def __init__(self, sheet: Sheet, required: Sequence[str]) -> None:
+        self.name = sheet.name
         self.lines: list[int] = []
         self._rows: list[list[str]] = []
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(
-                f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB for a table."
-            )
+        if not (found := next(_headers(sheet, required), None)):
+            raise missing_columns(sheet, required)
+        above, self._separator, cells = found
+        self.titles, self.header = [cell.strip() for cell in cells], list(map(heading, cells))
+        text = io.StringIO(sheet.text)
+        titles = [text.readline() for _ in range(above)][:-1]
         try:
-            text = io.StringIO(path.read_text("utf-8-sig"))
-            self._read(text, required, optional)
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'.") from None
+            self.above = [
+                next(csv.reader([line], delimiter=self._separator), []) for line in titles
+            ]
+            self._read(text, above, self._place(required[0]))
         except csv.Error as error:
             line = self.lines[-1] if self.lines else 1
-            raise InputError(f"{path}, after line {line}: check the quotes ({error}).") from None
+            raise InputError(
+                f"{self.name}, after line {line}: check the quotes ({error})."
+            ) from None
 
-    def _read(self, text: io.StringIO, required: Sequence[str], optional: Sequence[str]) -> None:
-        above, self._separator, header = self._find_header(text, required)
-        self._columns = {
-            name: header.index(name) for name in (*required, *optional) if name in header
-        }
-        for name in self._columns:
-            if header.count(name) > 1:
-                raise InputError(f"{self.path} has two columns named {name}: remove one.")
+    def _read(self, text: io.StringIO, above: int, first: int) -> None:
         reader = csv.reader(text, delimiter=self._separator, skipinitialspace=True)
-        first, width = self._columns[required[0]], len(header)
+        width, title = len(self.header), self.titles[first].lower()
         for row in reader:
             line = above + reader.line_num
             if len(row) != width:
                 if "".join(row[width:]).strip():
                     raise InputError(
-                        f"{self.path}, line {line}: more cells than the header has. Put quotes "
+                        f"{self.name}, line {line}: more cells than the header has. Put quotes "
                         f"around a cell that holds {self._separator!r}."
                     )
                 row += [""] * (width - len(row))
-            repeated = row[first].lower() == required[0] and list(map(_heading, row)) == header
-            if "".join(row).strip() and not repeated and not self._is_comment(row):
+            repeated = row[first].lower() == title and list(map(heading, row)) == self.header
+            comment = row[0].startswith("#") and not any(row[1:])
+            if "".join(row).strip() and not repeated and not comment:
                 self.lines.append(line)
                 self._rows.append(row)
 
-    @staticmethod
-    def _is_comment(row: list[str]) -> bool:
-        return row[0].startswith("#") and not any(row[1:])
+    def __len__(self) -> int:
+        return len(self._rows)
 
-    def _find_header(
-        self, text: io.StringIO, required: Sequence[str]
-    ) -> tuple[int, str, list[str]]:
-        missing = list(required)
-        for number, line in enumerate(islice(text, HEADER_WITHIN_LINES), 1):
-            for separator in ",;\t| ":
-                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                header = [_heading(cell) for cell in cells]
-                absent = [name for name in required if name not in header]
-                if not absent:
-                    return number, separator, header
-                missing = min(missing, absent, key=len)
-        raise InputError(
-            f"{self.path} has no column named {', '.join(missing)}: "
-            f"it needs a header row with {','.join(required)}."
-        )
+    def __bool__(self) -> bool:
+        return True
 
     def __contains__(self, column: str) -> bool:
-        return column in self._columns
+        return bool(places(self.header, column))
+
+    def others(self, column: str) -> list[str]:
+        """The headings of all other columns."""
+        return [name for at, name in enumerate(self.header) if at != self._place(column)]
+
+    def _place(self, column: str | int) -> int:
+        if isinstance(column, int):
+            return column
+        first, *more = places(self.header, column)
+        if more:
+            both = f"{self.titles[first]} and {self.titles[more[0]]}"
+            raise InputError(f"{self.name} has two columns named {column}, {both}: rename one.")
+        return first
 
     def error(self, row: int, problem: str) -> InputError:
-        return InputError(f"{self.path}, line {self.lines[row]}: {problem}")
+        return InputError(f"{self.name}, line {self.lines[row]}: {problem}")
 
-    def texts(self, column: str) -> list[str]:
+    def texts(self, column: str | int) -> list[str]:
         """A column's cells, without surrounding space."""
-        at = self._columns[column]
+        at = self._place(column)
         cells = [row[at] for row in self._rows]
         clean = {}
         for cell in dict.fromkeys(cells):
@@ -117,23 +160,27 @@ class Table:
             clean[cell] = (cell[1:] if escaped else cell).strip()
         return [clean[cell] for cell in cells]
 
-    def numbers(self, column: str) -> list[float | None]:
-        """A column's numbers, with a decimal point or comma, or as [h:]mm:ss. Empty is None."""
-        at = self._columns[column]
+    def number(self, row: int, column: object, cell: str) -> float | None:
+        """A number with a decimal point or comma, or [h:]mm:ss. An empty cell is None."""
+        if cell in ("", "NA"):
+            return None
+        if not math.isfinite(value := clock_seconds(cell.replace(",", "."))):
+            raise self.error(row, f"{column} is {cell!r}, not a number such as 12.5.")
+        return value
+
+    def numbers(self, column: str | int) -> list[float | None]:
+        at = self._place(column)
         cells = [row[at].strip() for row in self._rows]
-        self._refuse_thousands(column, cells)
-        values: list[float | None] = []
-        for row, cell in enumerate(cell.replace(",", ".") for cell in cells):
-            try:
-                value = float(cell) if cell else None
-            except ValueError:
-                clock = _CLOCK.fullmatch(cell)
-                parts = [float(part) for part in clock.groups("0")] if clock else [math.nan] * 3
-                value = round(3600 * parts[0] + 60 * parts[1] + parts[2], 9)
-            if value is not None and not math.isfinite(value):
-                raise self.error(row, f"{column} is {cells[row]!r}, not a number such as 12.5.")
-            values.append(value)
-        return values
+        name = column if isinstance(column, str) else self.titles[at]
+        self._refuse_thousands(name, cells)
+        return [self.number(row, name, cell) for row, cell in enumerate(cells)]
+
+    def filled(self, column: str) -> list[float]:
+        """The numbers of a column that may have no empty cell."""
+        values = self.numbers(column)
+        if None in values:
+            raise self.error(values.index(None), f"the {column} is empty.")
+        return [value or 0.0 for value in values]
 
     def _refuse_thousands(self, column: str, cells: list[str]) -> None:
         commas = [cell for cell in cells if "," in cell]

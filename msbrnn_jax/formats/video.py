@@ -3,8 +3,9 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Iterator
-from itertools import islice, pairwise
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from msbrnn_jax.formats.containers import (
     opened,
     quarter_turns,
 )
+from msbrnn_jax.formats.files import located
+from msbrnn_jax.formats.stills import timed_pictures
 
 REORDERED_FRAMES = 16  # The most by which H.264 stores frames out of order.
 
@@ -69,8 +72,19 @@ def _frames_for_clock(
             yield frame
 
 
-def decode(path: Path, fps: float | None = None) -> Iterator[Shown]:
+def decode(
+    path: Path, fps: float | None = None, folder_fps: float | None = None
+) -> Iterator[Shown]:
     """The frames in order of display. Given `fps`, some that `Resampled` would drop are missing."""
+    if path.is_dir():
+        for picture, start_s, end_s in timed_pictures(path, folder_fps):
+            check_length(path, end_s)
+            yield Shown(next(_decode_file(picture, None)).frame, start_s, end_s)
+    else:
+        yield from _decode_file(path, fps)
+
+
+def _decode_file(path: Path, fps: float | None) -> Iterator[Shown]:
     with opened(path) as (container, stream):
         stream.thread_type = "AUTO"
         tick, period_s = float(stream.time_base or 0), 1 / nominal_fps(stream)
@@ -100,26 +114,65 @@ def decode(path: Path, fps: float | None = None) -> Iterator[Shown]:
         check_end(path, stream, end_s)
 
 
-class Resampled:
-    """A video's frame for each tick of a clock: the nearest, but a long pause holds its picture."""
+class Ticker:
+    """Gives each tick of a clock the nearest frame, but a long pause holds its picture."""
 
-    def __init__(self, path: Path, fps: float) -> None:
-        self._path, self._fps = path, fps
+    def __init__(self, fps: float) -> None:
+        self._fps, self._ticks = fps, 0
+        self.last: Shown | None = None
+
+    def push(self, shown: Shown) -> Iterator[av.VideoFrame]:
+        """The frames of the ticks that this one settles."""
+        before, self.last = self.last, shown
+        if before:
+            yield from self._until(before, _changeover_s(before.start_s, shown.start_s, self._fps))
+
+    def finish(self) -> Iterator[av.VideoFrame]:
+        if self.last:
+            # Containers that count milliseconds would otherwise gain a frame by rounding.
+            yield from self._until(self.last, max(self.last.end_s - 1e-3, 1e-9))
+
+    def _until(self, shown: Shown, end_s: float) -> Iterator[av.VideoFrame]:
+        while self._ticks / self._fps < end_s:
+            self._ticks += 1
+            yield shown.frame
+
+
+class Resampled:
+    """A video's frame for each tick of a clock."""
+
+    def __init__(self, path: Path, fps: float, folder_fps: float | None = None) -> None:
+        self._frames, self._fps = partial(decode, path, fps, folder_fps), fps
         self.duration_s = math.nan  # Known once all frames have been taken.
 
     def __iter__(self) -> Iterator[av.VideoFrame]:
-        frames, fps = decode(self._path, self._fps), self._fps
-        ticks, current = 0, next(frames)
-        for following in frames:
-            while ticks / fps < _changeover_s(current.start_s, following.start_s, fps):
-                yield current.frame
-                ticks += 1
-            current = following
-        self.duration_s = round(current.end_s, 6)
-        # Containers that count milliseconds would otherwise gain a frame by rounding.
-        while ticks == 0 or ticks / fps < current.end_s - 1e-3:
-            yield current.frame
-            ticks += 1
+        ticker = Ticker(self._fps)
+        for shown in self._frames():
+            yield from ticker.push(shown)
+        self.duration_s = round(shown.end_s, 6)
+        yield from ticker.finish()
+
+
+def frames_near(
+    path: Path, times_s: Sequence[float], folder_fps: float | None
+) -> list[av.VideoFrame]:
+    """The frames at a few close, rising times, for pictures. Seeking may be inexact."""
+    if path.is_dir():
+        pictures = timed_pictures(path, folder_fps)
+        nearest = (min(pictures, key=lambda picture: abs(picture[1] - t)) for t in times_s)
+        return [next(decode(picture)).frame for picture, *_ in nearest]
+    found: list[av.VideoFrame] = []
+    with opened(path) as (container, stream):
+        tick, origin = float(stream.time_base or 1), stream.start_time or 0
+        frame, half_s = next(container.decode(stream)), 0.5 / nominal_fps(stream)
+        if times_s[0] > 1:
+            container.seek(origin + int((times_s[0] - 1) / tick), stream=stream)
+        for frame in chain([frame], container.decode(stream)):  # noqa: B020
+            seconds = ((frame.pts or frame.dts or origin) - origin) * tick + half_s
+            found += [frame for wanted_s in times_s[len(found) :] if wanted_s <= seconds]
+            if len(found) == len(times_s):
+                break
+    return found + [frame] * (len(times_s) - len(found))
 
 
 class Converter(threading.local):
@@ -144,8 +197,10 @@ class Converter(threading.local):
         return np.rot90(converted.to_ndarray(), turns)
 
 
-def read_frames(path: str | Path) -> Iterator[tuple[float, UInt8[np.ndarray, "height width 3"]]]:
-    """Yield each frame of a video as (seconds, upright RGB array)."""
+def read_frames(
+    path: str | Path, fps: float | None = None
+) -> Iterator[tuple[float, UInt8[np.ndarray, "height width 3"]]]:
+    """Yield each frame as (seconds, upright RGB array). A folder of frames needs `fps`."""
     convert = Converter("rgb24")
-    for shown in decode(Path(path).expanduser()):
+    for shown in decode(located(path), folder_fps=fps):
         yield shown.start_s, np.ascontiguousarray(convert(shown.frame))

@@ -1,5 +1,6 @@
 """The label files and the standard split of the MERL Shopping data set."""
 
+import io
 import re
 import zlib
 from pathlib import Path
@@ -17,13 +18,13 @@ CLASSES = (
     "Inspect Shelf",
 )
 FPS = 30
-_NAME = re.compile(r"(\d+)_(\d+)_label\.mat", re.IGNORECASE)
+NAME = re.compile(r"(\d+)_(\d+)_label\.mat", re.IGNORECASE)
 
 
 def read_merl_labels(path: Path) -> list[Segment]:
     """Read one SUBJECT_SESSION_label.mat, or all of them under a folder."""
     files = sorted(path.rglob("*")) if path.is_dir() else [path]
-    named = [(file, name) for file in files if (name := _NAME.fullmatch(file.name))]
+    named = [(file, name) for file in files if (name := NAME.fullmatch(file.name))]
     if not named:
         raise InputError(
             f"{path} is neither a label table nor MERL Shopping labels such as 1_1_label.mat."
@@ -43,7 +44,7 @@ def _intervals(file: Path) -> list[tuple[float, float, str]]:
     from scipy.io.matlab import MatReadError, loadmat
 
     try:
-        cells = loadmat(file, variable_names=["tlabs"])["tlabs"].ravel()
+        cells = loadmat(io.BytesIO(file.read_bytes()), variable_names=["tlabs"])["tlabs"].ravel()
         rows = [
             ((first - 1) / FPS, last / FPS, label)
             for label, cell in zip(CLASSES, cells, strict=True)

@@ -1,0 +1,46 @@
+"""Audacity's label tracks: start, end and text on each line, with no header."""
+
+import logging
+import re
+
+from msbrnn_jax.errors import InputError
+from msbrnn_jax.formats.annotations.context import Context
+from msbrnn_jax.formats.names import some
+from msbrnn_jax.formats.sheets import Sheet
+from msbrnn_jax.segments import Segment
+
+log = logging.getLogger(__name__)
+
+_NUMBER = r'"?(\d+(?:[.,]\d+)?)"?'
+_LINES = [
+    re.compile(rf"{_NUMBER}(?: *[\t;] *| +){_NUMBER}(?:(?: *[\t;] *| +)(.*))?"),
+    re.compile(r"(\d+\.\d+), *(\d+\.\d+),(.*)"),
+]
+TITLE_LINES = 3
+
+
+def read_audacity(sheet: Sheet, context: Context) -> list[Segment] | None:
+    # A line that starts with a backslash holds the frequencies of the label above it.
+    numbered = enumerate((line.strip(" \t;,") for line in sheet.text.split("\n")), 1)
+    lines = [(number, line) for number, line in numbered if line and line[0] not in "\\#"]
+    pattern = next((p for p in _LINES for _, s in lines[:TITLE_LINES] if p.fullmatch(s)), None)
+    if not pattern:
+        return None
+    segments, blank = list[Segment](), []
+    for number, line in lines:
+        if not (found := pattern.fullmatch(line)):
+            if not segments and not line[0].isdigit():
+                continue
+            raise InputError(f"{sheet.name}, line {number}: expected a start, an end and a label.")
+        start, end = (float(time.replace(",", ".")) for time in found.group(1, 2))
+        label = (found[3] or "").strip()
+        if "\t" in label:
+            return None
+        label = label[1:-1].replace('""', '"') if re.fullmatch('".*"', label) else label
+        segments.append(Segment(context.stem, start, end, label))
+        blank += [number] * (not label)
+    if len(blank) == len(segments):
+        raise InputError(f"{sheet.name} has times, but no text to name their classes.")
+    if blank:
+        log.warning("%s: labels with no text are background (line %s).", sheet.name, some(blank))
+    return segments
