@@ -19,7 +19,7 @@ import torch
 from av.video.reformatter import VideoReformatter
 
 from benchmarks.torch_models import BACKBONES, Head, fold_batch_norm
-from msbrnn_jax.formats.labels import write_predictions
+from msbrnn_jax.formats.predictions import write_predictions
 from msbrnn_jax.segments import Timeline, decode_detections, decode_segments
 from msbrnn_jax.threads import CORES, in_threads
 

@@ -13,12 +13,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import workloads
 from benchmarks.peer import BATCH, Peer
 from benchmarks.timing import header, in_turn, row
+from msbrnn_jax.blocks import read_blocks
 from msbrnn_jax.config import Sampling
 from msbrnn_jax.devices import compute_dtype
 from msbrnn_jax.formats.model import load_model
 from msbrnn_jax.formats.video import Resampled
 from msbrnn_jax.motion.tracker import start_tracking
-from msbrnn_jax.pipeline import Encoder, read_blocks
+from msbrnn_jax.pipeline import Encoder
 from msbrnn_jax.threads import CORES, in_threads
 
 
@@ -51,7 +52,7 @@ def compare(name: str, folder: Path, path: Path, rate: float) -> None:
         return jax.block_until_ready(encoder.motion(block.luma))
 
     def our_networks() -> None:
-        arguments = encoder.weights, start_tracking(), blocks[0].colour, moved
+        arguments = encoder.weights, start_tracking(), blocks[0].colour, moved, None
         jax.block_until_ready(encoder.encode_block(*arguments))
 
     def peer_networks() -> torch.Tensor:

@@ -115,7 +115,7 @@ def model(folder: Path, name: str) -> Path:
     if not (target := model_path(folder, name)).exists():
         config = settings(name)
         streams, span = Streams.of(config), config.chunks.span
-        weights = starting_weights(streams, span, 0)
+        weights = starting_weights(config, 0)
         head = start_head(Head.of(config.model, CLASSES), feature_width(streams, weights, span), 0)
         save_model(target, SavedModel(config, CLASSES, {"streams": weights, "head": head}))
     return target

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from msbrnn_jax.formats.settings import parse_config
     from msbrnn_jax.formats.video import read_frames
     from msbrnn_jax.motion.dense import optical_flow
+    from msbrnn_jax.report.render import render_video
     from msbrnn_jax.report.timeline import draw_timelines
     from msbrnn_jax.segments import Segment
     from msbrnn_jax.stages import train_detector
@@ -26,6 +27,7 @@ __all__ = [
     "read_frames",
     "read_labels",
     "render_shoppers",
+    "render_video",
     "train_detector",
 ]
 
@@ -39,6 +41,7 @@ _HOMES = {
     "read_frames": "formats.video",
     "read_labels": "formats.labels",
     "render_shoppers": "data.shopper",
+    "render_video": "report.render",
     "train_detector": "stages",
 }
 

@@ -10,6 +10,8 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from msbrnn_jax.config import Precision
+from msbrnn_jax.errors import InputError
+from msbrnn_jax.threads import largest_divisor
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +20,17 @@ AXIS = "devices"
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def workers() -> list[Any]:
+    """This host's devices that can work side by side. CPU devices all share the same cores."""
+    return jax.local_devices()[: 1 if on_cpu() else None]
+
+
+def own_rows(batch: int) -> range:
+    """The examples of a global batch that this host reads."""
+    share = batch // jax.process_count()
+    return range(jax.process_index() * share, (jax.process_index() + 1) * share)
 
 
 def compute_dtype(precision: Precision) -> DTypeLike:
@@ -31,26 +44,33 @@ class Replicas:
     """The devices that share a batch: as many as divide it evenly, so that none holds padding."""
 
     def __init__(self, batch: int) -> None:
-        present = jax.local_devices()
-        count = max(n for n in range(1, len(present) + 1) if batch % n == 0)
-        if count < len(present):
+        hosts, present = jax.process_count(), jax.device_count()
+        if batch % hosts:
+            raise InputError(
+                f"A batch of {batch} cannot be shared by {hosts} hosts: make it, divided by "
+                f"accumulate, a multiple of {present}."
+            )
+        self._local = largest_divisor(batch // hosts, jax.local_device_count())
+        self.devices = [
+            device for host in range(hosts) for device in jax.local_devices(host)[: self._local]
+        ]
+        if len(self.devices) < present:
             log.warning(
                 "A batch of %d uses only %d of %d devices: make it a multiple of %d to use all.",
-                *(batch, count, len(present), len(present)),
+                *(batch, len(self.devices), present, present),
             )
-        self.devices = present[:count]
 
     def map(self, function: Callable[..., Any], donate: tuple[int, ...] = ()) -> Callable[..., Any]:
         """Run a function on every device, over the leading axis of its arguments."""
         return jax.pmap(function, AXIS, devices=self.devices, donate_argnums=donate)
 
     def split(self, batch: Any) -> Any:
-        """Give each device its consecutive share of a batch."""
-        return jax.tree.map(lambda x: x.reshape(len(self.devices), -1, *x.shape[1:]), batch)
+        """Give each device its consecutive share of this host's part of a batch."""
+        return jax.tree.map(lambda x: x.reshape(self._local, -1, *x.shape[1:]), batch)
 
     def copy(self, tree: Any) -> Any:
         """Give each device the same values. They move to the devices on first use."""
-        return jax.tree.map(lambda x: np.broadcast_to(x, (len(self.devices), *np.shape(x))), tree)
+        return jax.tree.map(lambda x: np.broadcast_to(x, (self._local, *np.shape(x))), tree)
 
     @staticmethod
     def first(tree: Any) -> Any:

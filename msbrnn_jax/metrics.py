@@ -1,6 +1,7 @@
 """Scores of detections and of segments against the truth. All are per cent."""
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -9,7 +10,17 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from rapidfuzz.distance import Levenshtein
 
-from msbrnn_jax.segments import Segment, class_names, classes_at, grouped, runs
+from msbrnn_jax.segments import (
+    UNANNOTATED,
+    Segment,
+    class_names,
+    classes_at,
+    co_occurring,
+    grouped,
+    is_clips,
+    runs,
+    unannotated_at,
+)
 
 MAP_IOUS = (0.1, 0.3, 0.5, 0.7)
 F1_IOUS = (0.1, 0.25, 0.5)
@@ -24,10 +35,15 @@ DETECTION_PROTOCOL = (
     "points. Means leave out classes with no true instance."
 )
 SEGMENT_PROTOCOL = (
-    "Segments are compared in continuous time, one label at a time; where true actions overlap, "
-    "the later start wins. f1@T pools counts over videos at IoU T/100, and edit is the mean over "
-    "videos; both leave background out. frame_accuracy is the share of time labelled rightly, "
-    "background included, "
+    "Segments are compared in continuous time, {layers}. f1@T pools counts over videos at IoU "
+    "T/100, and edit is the mean over videos; both leave background out. frame_accuracy is the "
+    "share of time labelled rightly, background included, "
+)
+ONE_LAYER = "one label at a time; where true actions overlap, the later start wins"
+LAYERS = "each class by itself, since true classes co-occur; a moment is right if all classes are"
+CLIP_PROTOCOL = (
+    "Each video has one label. accuracy is the share whose likeliest class is right, and "
+    "balanced_accuracy its mean over classes. midpoint_map ranks the videos within each class."
 )
 
 
@@ -63,7 +79,10 @@ def average_precision(hits: Bool[np.ndarray, " ranked"], instances: int) -> floa
     return float(100 * envelope[hits].sum() / instances)
 
 
-def _class_aps(truth: list[Segment], detections: list[Segment]) -> dict[str, float]:
+def ranked_hits(
+    truth: Sequence[Segment], detections: Sequence[Segment]
+) -> tuple[list[Segment], Bool[np.ndarray, "rules ranked"]]:
+    """One class's detections, best first, and which hit: by midpoint, then by `MAP_IOUS`."""
     intervals = {
         video: _Intervals([(segment.start, segment.end) for segment in segments])
         for video, segments in grouped(truth, "video").items()
@@ -84,14 +103,32 @@ def _class_aps(truth: list[Segment], detections: list[Segment]) -> dict[str, flo
                     taken.add((rule, video, index))
                     hits[rule, rank] = True
                     break
+    return ranked, hits
+
+
+def _class_aps(truth: list[Segment], detections: list[Segment]) -> dict[str, float]:
     names = ["midpoint_ap", *(f"ap@{least}" for least in MAP_IOUS)]
+    hits = ranked_hits(truth, detections)[1]
     return {name: average_precision(row, len(truth)) for name, row in zip(names, hits, strict=True)}
+
+
+def judged(truth: Sequence[Segment], detections: Sequence[Segment]) -> list[Segment]:
+    """The detections whose middles lie in annotated time."""
+    gaps = grouped((row for row in truth if row.label == UNANNOTATED), "video")
+    spans = {video: _Intervals([row[1:3] for row in rows]) for video, rows in gaps.items()}
+    return [
+        row
+        for row in detections
+        if row.video not in spans
+        or not any(spans[row.video].touching(*[(row.start + row.end) / 2] * 2))
+    ]
 
 
 def detection_metrics(truth: Sequence[Segment], detections: Sequence[Segment]) -> Metrics:
     """Midpoint mAP and mAP at IoU thresholds. They are None if the truth has no action."""
-    actual, found = grouped(truth, "label"), grouped(detections, "label")
-    per_class = {name: _class_aps(actual[name], found.get(name, [])) for name in class_names(truth)}
+    actual, found = (grouped(judged(truth, side), "label") for side in (truth, detections))
+    names = [name for name in class_names(truth) if name in actual]
+    per_class = {name: _class_aps(actual[name], found.get(name, [])) for name in names}
     means = {
         key.replace("ap", "map"): _mean([aps[key] for aps in per_class.values()])
         for key in ("midpoint_ap", *(f"ap@{least}" for least in MAP_IOUS))
@@ -110,11 +147,24 @@ class _Run(NamedTuple):
 
 
 def _action_runs(
-    labels: Int[np.ndarray, " steps"], edges: Float[np.ndarray, " steps+1"], background: int
+    labels: Int[np.ndarray, " steps"], edges: Float[np.ndarray, " steps+1"], names: list[int]
 ) -> list[_Run]:
+    """The runs of one layer, whose labels index `names`. One past those is background."""
     firsts, lasts = runs(labels)
     columns = edges[firsts].tolist(), edges[lasts + 1].tolist(), labels[firsts].tolist()
-    return [_Run(*row) for row in zip(*columns, strict=True) if row[2] != background]
+    return [_Run(a, b, names[n]) for a, b, n in zip(*columns, strict=True) if n < len(names)]
+
+
+def stretches(
+    actual: Sequence[Segment], found: Sequence[Segment], duration_s: float
+) -> tuple[Float[np.ndarray, " steps"], Float[np.ndarray, " steps"]]:
+    """The middles and lengths of the annotated stretches in which neither side changes."""
+    times = [time for segment in (*actual, *found) for time in (segment.start, segment.end)]
+    edges = np.unique(np.round([0.0, duration_s, *times], 6))
+    edges = edges[np.isfinite(edges)]
+    middles = (edges[:-1] + edges[1:]) / 2
+    known = ~unannotated_at(middles, actual)
+    return middles[known], np.diff(edges)[known]
 
 
 def _count_hits(
@@ -142,38 +192,70 @@ def segment_metrics(
     background, predicted = len(classes), grouped(segments, "video")
     hits = np.zeros((len(F1_IOUS), background), int)
     counts = np.zeros(background, int)
-    right_s, total_s = np.zeros((2, background + 1))
-    edits = []
+    right_s, total_s = np.zeros((2, background))
+    edits, right_all_s, all_s = [], 0.0, 0.0
+    every = list(range(background))
+    layers = [[number] for number in every] if co_occurring(truth) else [every]
     for video, actual in grouped(truth, "video").items():
         found = predicted.get(video, [])
-        times = [time for segment in (*actual, *found) for time in (segment.start, segment.end)]
-        edges = np.unique(np.round([0.0, durations_s.get(video, 0.0), *times], 6))
-        middles, lengths = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
-        labels = [classes_at(middles, side, classes) for side in (actual, found)]
-        right_s += np.bincount(labels[0], lengths * (labels[0] == labels[1]), background + 1)
-        total_s += np.bincount(labels[0], lengths, background + 1)
-        true_runs, found_runs = (_action_runs(side, edges, background) for side in labels)
+        middles, lengths = stretches(actual, found, durations_s.get(video, 0.0))
+        edges, right = np.append(0, lengths.cumsum()), np.ones(len(lengths), bool)
+        true_runs, found_runs = [], []
+        for layer in layers:
+            names = [classes[number] for number in layer]
+            true, said = (classes_at(middles, side, names) for side in (actual, found))
+            right &= true == said
+            right_s[layer] += np.bincount(true, lengths * (true == said), len(layer) + 1)[:-1]
+            total_s[layer] += np.bincount(true, lengths, len(layer) + 1)[:-1]
+            true_runs += _action_runs(true, edges, layer)
+            found_runs += _action_runs(said, edges, layer)
+        right_all_s, all_s = right_all_s + lengths @ right, all_s + lengths.sum()
+        true_runs.sort()
+        found_runs.sort()
         _count_hits(true_runs, found_runs, hits)
         orders = [[run.number for run in side] for side in (true_runs, found_runs)]
         counts += np.bincount(np.array(orders[0] + orders[1], int), minlength=background)
         edits.append(100 * Levenshtein.normalized_similarity(*orders))
 
-    def scores(of: slice, time: slice) -> Metrics:
-        made, seconds = counts[of].sum(), total_s[time].sum()
+    def scores(of: slice, right_s: float, seconds: float) -> Metrics:
+        made = counts[of].sum()
         f1 = {
             f"f1@{100 * least:.0f}": float(200 * row[of].sum() / made) if made else 100.0
             for least, row in zip(F1_IOUS, hits, strict=True)
         }
-        return f1 | {
-            "frame_accuracy": float(100 * right_s[time].sum() / seconds) if seconds else None
-        }
+        return f1 | {"frame_accuracy": float(100 * right_s / seconds) if seconds else None}
 
     per_class = {
-        name: scores(slice(number, number + 1), slice(number, number + 1))
+        name: scores(slice(number, number + 1), right_s[number], total_s[number])
         for number, name in enumerate(classes)
         if counts[number]
     }
-    return scores(slice(None), slice(None)) | {"edit": _mean(edits), "per_class": per_class}
+    overall = scores(slice(None), right_all_s, all_s)
+    return overall | {"edit": _mean(edits), "per_class": per_class}
+
+
+def clip_metrics(
+    truth: Sequence[Segment], detections: Sequence[Segment] | None, segments: Sequence[Segment]
+) -> Metrics:
+    """Accuracy, where each video has one label. Its prediction is its longest or best segment."""
+    ranked = sorted(segments, key=lambda row: (row.end - row.start, row.score))
+    said = {row.video: row.label for row in ranked}
+    actions = [row for row in truth if row.label not in ("", UNANNOTATED)]
+    right = Counter(row.label for row in actions if said.get(row.video) == row.label)
+    per_class = {
+        name: {"accuracy": 100 * right[name] / len(rows)}
+        for name, rows in sorted(grouped(actions, "label").items())
+    }
+    metrics = {
+        "accuracy": 100 * right.total() / len(actions),
+        "balanced_accuracy": _mean([row["accuracy"] for row in per_class.values()]),
+    }
+    if detections is not None:
+        ranking = detection_metrics(truth, detections)
+        metrics["midpoint_map"] = ranking["midpoint_map"]
+        for name, row in per_class.items():
+            row["midpoint_ap"] = ranking["per_class"][name]["midpoint_ap"]
+    return metrics | {"per_class": per_class}
 
 
 def evaluate(
@@ -185,15 +267,21 @@ def evaluate(
     """Score predictions on the videos that the truth names, and say how."""
     videos = {segment.video for segment in truth}
     parts, protocol = [], {}
+    detections = detections and [row for row in detections if row.video in videos]
+    if is_clips(truth):
+        parts.append(clip_metrics(truth, detections, segments or detections or []))
+        protocol["clips"], detections, segments = CLIP_PROTOCOL, None, None
     if detections is not None:
-        parts.append(detection_metrics(truth, [d for d in detections if d.video in videos]))
+        parts.append(detection_metrics(truth, detections))
         protocol["detections"] = DETECTION_PROTOCOL
     if segments is not None:
         durations_s = durations_s or {}
         parts.append(
             segment_metrics(truth, [s for s in segments if s.video in videos], durations_s)
         )
-        protocol["segments"] = SEGMENT_PROTOCOL + (
+        protocol["segments"] = SEGMENT_PROTOCOL.format(
+            layers=LAYERS if co_occurring(truth) else ONE_LAYER
+        ) + (
             "over each whole video."
             if videos <= durations_s.keys()
             else "up to the last true or predicted action where a video's duration is unknown."

@@ -1,37 +1,45 @@
 """A run's folder: which settings and data it belongs to, and its finished stages."""
 
 import json
-import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from msbrnn_jax.config import Config
+from msbrnn_jax import hosts
+from msbrnn_jax.config import Config, changed
 from msbrnn_jax.data.cache import cache_folder, digest, file_digest
 from msbrnn_jax.data.dataset import Dataset
 from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.arrays import load_arrays, save_arrays
-from msbrnn_jax.formats.files import read_json, write_json
+from msbrnn_jax.formats.files import finished, is_remote, read_json, remove, write_json
 from msbrnn_jax.formats.model import check_version, without_paths
 from msbrnn_jax.formats.names import some
 from msbrnn_jax.formats.settings import flattened
 from msbrnn_jax.models.weights import Variables, weights_file
 from msbrnn_jax.training.checkpoints import Checkpoints
+from msbrnn_jax.training.curves import CURVES_FILE
 from msbrnn_jax.training.jobs import Job
 from msbrnn_jax.training.loop import fit
 
 FORMAT_VERSION = 1
-OUTPUTS = ("model", "stages", "logs", "predictions", "metrics.json", "timeline.png")
+OUTPUTS = ("model", "stages", "logs", "predictions", "metrics.json", "timeline.png", "report.html")
 # These change where things are and how long they take, but not the result.
-FREE_SETTINGS = ("data.memory_gb", "streams.checkpoint_s", "temporal.checkpoint_s", "model.weights")
+FREE_SETTINGS = (
+    "data.memory_gb",
+    "streams.checkpoint_s",
+    "temporal.checkpoint_s",
+    "model.weights",
+    "streams.rematerialise",
+)
 
 
 def _identity(config: Config, dataset: Dataset) -> dict[str, Any]:
-    weights = weights_file(config.model)
-    labels = [(video.name, video.split, video.actions) for video in dataset.videos]
+    weights = None if dataset.feature_width else weights_file(config.model)
+    labels = [(video.name, video.split, video.spans) for video in dataset.videos]
     contents = {
         "data.videos": digest([video.content for video in dataset.videos]),
         "data.labels": digest(labels),
@@ -42,63 +50,100 @@ def _identity(config: Config, dataset: Dataset) -> dict[str, Any]:
     return json.loads(json.dumps(record))
 
 
+def _stored_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """A setting that a later release added is missing from an older run, and has its default."""
+    defaults = json.loads(json.dumps(flattened(Config()))) | {"model.outputs": "exclusive"}
+    return defaults | stored["settings"]
+
+
+def as_begun(config: Config, folder: Path) -> Config:
+    """The settings, with the outputs that the folder's run began with if they are left open."""
+    if config.model.outputs != "auto" or not (path := folder / "run.json").exists():
+        return config
+    check_version(path, stored := read_json(path), FORMAT_VERSION)
+    return changed(config, model={"outputs": _stored_settings(stored)["model.outputs"]})
+
+
 def _differences(stored: dict[str, Any], given: dict[str, Any]) -> list[str]:
-    # A setting that a later release adds is missing from an older run, and has its default there.
-    before = json.loads(json.dumps(flattened(Config()))) | stored["settings"]
-    changed = [
+    before = _stored_settings(stored)
+    settings = [
         f"{key} ({before[key]} there, {value} now)"
         for key, value in given["settings"].items()
         if before[key] != value
     ]
     contents = given["contents"].items()
-    return changed + [f"the content of {k}" for k, v in contents if stored["contents"].get(k) != v]
+    return settings + [f"the content of {k}" for k, v in contents if stored["contents"].get(k) != v]
 
 
 class Run:
-    """An open run folder."""
+    """An open run folder. Runs with the same `shared` folder train the same stage only once."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.model = folder / "model"
+    def __init__(self, folder: Path, identity: dict[str, Any], shared: Path | None) -> None:
+        self.folder, self.model = folder, folder / "model"
+        self._identity, self._shared = identity, shared
 
-    def stage(self, name: str, make_job: Callable[[], Job]) -> Variables:
-        """The variables that a stage of training ends with. A finished one is only read."""
-        folder = self.folder / "stages" / name
-        if not (folder / "result").exists():
-            checkpoints = Checkpoints(folder / "checkpoints")
-            save_arrays(
-                folder / "result", fit(make_job(), checkpoints, self.folder / "logs" / name)
-            )
-            shutil.rmtree(checkpoints.folder, ignore_errors=True)
-        return load_arrays(folder / "result")
+    def has(self, name: str) -> bool:
+        return hosts.once(lambda: finished(self.folder / name))
+
+    def stage(
+        self, name: str, make_job: Callable[[], Job], unaffected: tuple[str, ...] | None = None
+    ) -> Variables:
+        """The variables that a stage of training ends with. A finished one is only read.
+
+        It is shared with runs that differ only in settings that start as one of `unaffected`.
+        """
+        folder, logs = self.folder / "stages" / name, self.folder / "logs" / name
+        checkpoints, kept = Checkpoints(folder / "checkpoints"), folder
+        if self._shared and unaffected is not None:
+            settings = self._identity["settings"].items()
+            own = {key: value for key, value in settings if not key.startswith(unaffected)}
+            kept = self._shared / digest(name, own, self._identity["contents"])
+
+        def keep(variables: Variables) -> None:
+            write_json(kept / CURVES_FILE, read_json(logs / CURVES_FILE))
+            save_arrays(kept / "result", variables)
+            remove(checkpoints.folder)
+
+        if not hosts.once(lambda: finished(kept / "result")):
+            hosts.once(partial(keep, fit(make_job(), checkpoints, logs)))
+        elif hosts.leading() and kept != folder:
+            write_json(logs / CURVES_FILE, read_json(kept / CURVES_FILE))
+        return load_arrays(kept / "result")
 
     def drop_stages(self) -> None:
         """Free the stages' copies of the weights, once the model holds them."""
-        shutil.rmtree(self.folder / "stages", ignore_errors=True)
+        hosts.once(lambda: remove(self.folder / "stages"))
 
 
 @contextmanager
-def open_run(folder: Path, config: Config, dataset: Dataset) -> Iterator[Run]:
+def open_run(
+    folder: Path, config: Config, dataset: Dataset, shared: Path | None = None
+) -> Iterator[Run]:
     """Start or resume a run, unless the folder holds the results of another."""
-    given, path = _identity(config, dataset), folder / "run.json"
+    given = _identity(config, dataset)
+    if any(other != digest(given) for other in hosts.gathered(lambda: digest(given))):
+        raise InputError("The hosts were given different settings or data.")
+    with ExitStack() as held:
+        hosts.once(lambda: _claim(folder, given, held))
+        yield Run(folder, given, shared)
+
+
+def _claim(folder: Path, given: dict[str, Any], held: ExitStack) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+        if not is_remote(folder):
+            held.enter_context(filelock.FileLock(folder / ".lock").acquire(blocking=False))
     except filelock.Timeout:
         raise InputError(f"Another process is training in {folder}.") from None
-    with lock:
-        if path.exists():
-            stored = read_json(path)
-            check_version(path, stored, FORMAT_VERSION)
-            if differences := _differences(stored, given):
-                raise InputError(
-                    f"{folder} belongs to a run that differs in {some(differences, 20)}. "
-                    "Choose another --workdir."
-                )
-        elif taken := [name for name in OUTPUTS if (folder / name).exists()]:
+    if (path := folder / "run.json").exists():
+        stored = read_json(path)
+        check_version(path, stored, FORMAT_VERSION)
+        if differences := _differences(stored, given):
             raise InputError(
-                f"{folder} is not a run, but has {some(taken)}. Choose another --workdir."
+                f"{folder} belongs to a run that differs in {some(differences, 20)}. "
+                "Choose another --workdir."
             )
-        else:
-            write_json(path, given)
-        yield Run(folder)
+    elif taken := [name for name in OUTPUTS if (folder / name).exists()]:
+        raise InputError(f"{folder} is not a run, but has {some(taken)}. Choose another --workdir.")
+    else:
+        write_json(path, given)

@@ -1,8 +1,7 @@
 """From a video's chunk features to its scores, detections and segments."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,89 +9,82 @@ from jax import Array
 from jaxtyping import Float
 
 from msbrnn_jax.config import Config, Sampling
-from msbrnn_jax.models.heads import Head, probabilities
+from msbrnn_jax.models.heads import Head
 from msbrnn_jax.models.weights import Variables
 from msbrnn_jax.pipeline import Encoded, default_block
-from msbrnn_jax.segments import Segment, Timeline, decode_detections, decode_segments
+from msbrnn_jax.results import Result
 from msbrnn_jax.traces import jit_kept
 
+Rows = Float[np.ndarray, "chunks _"]
 
-@dataclass(frozen=True, eq=False)
-class Result:
-    """What a detector found in one video. The last column of `scores` is background."""
-
-    video: str
-    classes: Sequence[str]
-    scores: Float[np.ndarray, "chunks columns"]
-    stride_s: float
-    duration_s: float
-
-    @property
-    def times(self) -> Float[np.ndarray, " chunks"]:
-        """The time of each row of `scores`, in seconds."""
-        return np.arange(len(self.scores)) * self.stride_s
-
-    @cached_property
-    def detections(self) -> list[Segment]:
-        """Candidates, best first, down to very unlikely ones: for ranking and mAP."""
-        return decode_detections(self.scores, self._timeline, self.classes)
-
-    @cached_property
-    def segments(self) -> list[Segment]:
-        """What happened when, in order of time."""
-        return decode_segments(self.scores, self._timeline, self.classes)
-
-    @property
-    def _timeline(self) -> Timeline:
-        return Timeline(self.video, self.times, self.stride_s, 0, self.duration_s)
-
-
-def pooled(results: Sequence[Result]) -> tuple[list[Segment], list[Segment], dict[str, float]]:
-    """The detections, segments and durations of several videos."""
-    return (
-        [found for result in results for found in result.detections],
-        [found for result in results for found in result.segments],
-        {result.video: result.duration_s for result in results},
-    )
+LARGEST_BATCH = 2**15  # Chunks that go through the head at once, where there is a choice.
 
 
 def _project(weights: Variables, features: Array, head: Head) -> Array:
     return head.bind(weights).project(features)
 
 
-def _classify(weights: Variables, projected: Array, length: Array, head: Head) -> Array:
-    real = jax.numpy.arange(len(projected)) < length
-    return probabilities(head.bind(weights).classify(projected[None], real[None]))[0]
+def _scores(weights: Variables, projected: Array, real: Array, head: Head) -> Array:
+    return head.bind(weights).scores(projected, real)
 
 
-def _padded(rows: np.ndarray, length: int) -> np.ndarray:
-    return np.pad(rows, [(0, length - len(rows)), (0, 0)])
+def _by_stream(weights: Variables, projected: Array, real: Array, head: Head) -> Array:
+    return head.bind(weights).by_stream(projected, real)
+
+
+def padded(rows: np.ndarray, length: int) -> np.ndarray:
+    return np.pad(rows, [(0, length - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+
+
+def padded_length(length: int) -> int:
+    """Lengths are padded to powers of four, so that few of them are ever compiled."""
+    return next(4**power for power in range(3, 32) if 4**power >= length)
 
 
 class Scorer:
     """A trained head. Detection and validation both go through it, so their figures agree."""
 
     def __init__(self, config: Config, classes: Sequence[str], weights: Variables) -> None:
-        head, self._weights = Head.of(config.model, classes), jax.device_put(weights)
-        self._project, self._classify = jit_kept(_project, head), jit_kept(_classify, head)
+        self.head, self.weights = Head.of(config.model, classes), jax.device_put(weights)
         self._classes, self._stride_s = classes, Sampling.of(config).stride_s
+        self._outputs = config.model.outputs
 
-    def project(self, features: Float[Array | np.ndarray, "block features"]) -> Array:
-        return self._project(self._weights, features)
+    def reduce(self, features: Float[Array | np.ndarray, "block features"]) -> Array:
+        """Project a block of features."""
+        return jit_kept(_project, self.head)(self.weights, features)
 
-    def from_projected(self, video: str, projected: Encoded) -> Result:
-        # Lengths are padded to powers of four, so that few of them are ever compiled.
-        chunks, padded = len(projected.vectors), 64
-        while padded < chunks:
-            padded *= 4
-        scores = self._classify(self._weights, _padded(projected.vectors, padded), np.int32(chunks))
-        scores = np.asarray(scores)[:chunks].copy()
-        return Result(video, self._classes, scores, self._stride_s, projected.duration_s)
-
-    def from_features(self, video: str, features: Encoded) -> Result:
+    def reduced(self, features: Encoded) -> Encoded:
+        """Project a whole video's, in the same blocks as detection does."""
         chunks, block = len(features.vectors), default_block()
         blocks = (
-            _padded(features.vectors[at : at + block], block) for at in range(0, chunks, block)
+            padded(features.vectors[at : at + block], block) for at in range(0, chunks, block)
         )
-        projected = np.concatenate([self.project(rows) for rows in blocks])[:chunks]
-        return self.from_projected(video, features._replace(vectors=projected))
+        projected = np.concatenate([self.reduce(rows) for rows in blocks])[:chunks]
+        return features._replace(vectors=projected)
+
+    def _whole(self, function: Any, projected: Rows) -> np.ndarray:
+        length = padded_length(len(projected))
+        inputs = padded(projected, length)[None], (np.arange(length) < len(projected))[None]
+        found = jit_kept(function, self.head)(self.weights, *inputs)
+        return np.asarray(found)[0, : len(projected)].copy()
+
+    def by_stream(self, projected: Rows) -> Float[np.ndarray, "chunks streams columns"]:
+        return self._whole(_by_stream, projected)
+
+    def result(self, video: str, projected: Encoded, context: int | None = None) -> Result:
+        """Given `context`, each prediction sees only that many chunks on each side."""
+        rows = projected.vectors
+        scores = self._whole(_scores, rows) if context is None else self._within(rows, context)
+        about = self._stride_s, projected.duration_s, self._outputs, projected.boxes
+        return Result(video, self._classes, scores, *about)
+
+    def _within(self, projected: Rows, context: int) -> Rows:
+        offsets, parts = np.arange(-context, context + 1), []
+        batch = min(padded_length(len(projected)), max(1, LARGEST_BATCH // len(offsets)))
+        for first in range(0, len(projected), batch):
+            seen = np.arange(first, first + batch)[:, None] + offsets
+            windows = projected[seen.clip(0, len(projected) - 1)]
+            real = (seen >= 0) & (seen < len(projected))
+            scores = jit_kept(_scores, self.head)(self.weights, windows, real)
+            parts.append(np.asarray(scores)[:, context])
+        return np.concatenate(parts)[: len(projected)]

@@ -1,14 +1,17 @@
 """Intervals of time, and how they turn into chunk targets and come back from chunk scores."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 CONFIDENT = 0.5
+UNANNOTATED = "not annotated"  # The label of time that is neither action nor background.
+PADDING = -1  # The target of a chunk that lies past the end of its video.
+IGNORED = -2  # The target of a chunk that is not annotated.
 
 
 class Segment(NamedTuple):
@@ -25,6 +28,10 @@ class Segment(NamedTuple):
     split: str | None = None
 
 
+def is_unannotated(label: str) -> bool:
+    return label.lower().replace("_", " ") == UNANNOTATED
+
+
 def grouped(segments: Iterable[Segment], field: str) -> dict[str, list[Segment]]:
     """The segments for each value of a field, such as "video", in their given order."""
     groups = defaultdict(list)
@@ -35,7 +42,64 @@ def grouped(segments: Iterable[Segment], field: str) -> dict[str, list[Segment]]
 
 def class_names(segments: Iterable[Segment]) -> list[str]:
     """The labels in use, sorted. Background is not one of them: its index comes after theirs."""
-    return sorted({segment.label for segment in segments} - {""})
+    return sorted({segment.label for segment in segments} - {"", UNANNOTATED})
+
+
+def lanes(segments: Iterable[Segment]) -> list[list[Segment]]:
+    """The actions in as few rows as hold them without overlap."""
+    rows: list[list[Segment]] = []
+    for segment in sorted(segment for segment in segments if segment.label):
+        if (row := next((row for row in rows if row[-1].end <= segment.start), None)) is None:
+            rows.append(row := [])
+        row.append(segment)
+    return rows
+
+
+def overlaps(segments: Iterable[Segment]) -> Iterator[tuple[Segment, Segment, float]]:
+    """Each action that starts during one of another class: the earlier, itself, and the seconds."""
+    for own in grouped(segments, "video").values():
+        running: dict[str, Segment] = {}  # Of each class, the action that ends last.
+        for later in sorted(row for row in own if row.label not in ("", UNANNOTATED)):
+            running = {name: row for name, row in running.items() if row.end > later.start}
+            for earlier in running.values():
+                if earlier.label != later.label:
+                    yield earlier, later, min(earlier.end, later.end) - later.start
+            if later.label not in running or running[later.label].end < later.end:
+                running[later.label] = later
+
+
+def co_occurring(segments: Sequence[Segment]) -> list[str]:
+    """The classes that really happen along with others, as against blurring at a boundary.
+
+    Two actions coincide if they share most of the shorter. A class counts if most of its instances
+    do, or at least three and a tenth of them: one or two are more likely slips.
+    """
+    covered = {
+        row
+        for earlier, later, shared_s in overlaps(segments)
+        if shared_s >= 0.75 * min(earlier.end - earlier.start, later.end - later.start)
+        for row in (earlier, later)
+    }
+    counts = Counter(row.label for row in segments)
+    coinciding = Counter(row.label for row in covered).items()
+    return sorted(k for k, n in coinciding if n > counts[k] / 2 or n >= max(3, counts[k] / 10))
+
+
+def is_clips(segments: Sequence[Segment]) -> bool:
+    """Whether the labels are each for a whole video."""
+    actions = [row for row in segments if row.label not in ("", UNANNOTATED)]
+    return bool(actions) and all(row.end == math.inf for row in actions)
+
+
+def unannotated_videos(segments: Iterable[Segment]) -> set[str]:
+    return {row.video for row in segments if row[1:4] == (0, math.inf, UNANNOTATED)}
+
+
+def unannotated_at(
+    times: Float[np.ndarray, " steps"], segments: Iterable[Segment]
+) -> Bool[np.ndarray, " steps"]:
+    """Which of some rising times are not annotated."""
+    return classes_at(times, segments, [UNANNOTATED]) == 0
 
 
 def classes_at(
@@ -64,7 +128,18 @@ def chunk_targets(
         if first == stop and segment.label in classes:
             nearest = round((segment.start + segment.end) / 2 / stride_s)
             targets[min(nearest, chunks - 1)] = classes.index(segment.label)
-    return targets
+    return np.where(unannotated_at(centres, segments), IGNORED, targets).astype(np.int32)
+
+
+def independent_targets(
+    chunks: int, stride_s: float, segments: Sequence[Segment], classes: Sequence[str]
+) -> Int[np.ndarray, "chunks columns"]:
+    """Whether each class is going on at each chunk and, last, whether none is."""
+    of_class = grouped(segments, "label")
+    going = [chunk_targets(chunks, stride_s, of_class.get(n, []), [n]) == 0 for n in classes]
+    columns = np.stack([*going, ~np.any(going, 0)], 1)
+    ignored = chunk_targets(chunks, stride_s, segments, []) == IGNORED
+    return np.where(ignored[:, None], IGNORED, columns).astype(np.int32)
 
 
 def runs(
@@ -126,3 +201,23 @@ def decode_segments(
     action = likeliest[firsts] < len(classes)
     labels = [classes[number] for number in likeliest[firsts[action]]]
     return timeline.segments(firsts[action], lasts[action], labels, means[action])
+
+
+def decode_independent(
+    scores: Float[np.ndarray, "chunks classes"], timeline: Timeline, classes: Sequence[str]
+) -> list[Segment]:
+    """What happened when, if classes may overlap: the runs in which each is likelier than not."""
+    each = (
+        decode_segments(np.stack([score, 1 - score], 1), timeline, [name])
+        for name, score in zip(classes, scores.T, strict=False)
+    )
+    return sorted(segment for segments in each for segment in segments)
+
+
+def decode_clip(
+    scores: Float[np.ndarray, "chunks classes"], timeline: Timeline, classes: Sequence[str]
+) -> list[Segment]:
+    """Each class for the whole video, by its mean score, best first."""
+    means = zip(classes, scores.mean(0, dtype=float).tolist(), strict=False)
+    whole = (Segment(timeline.video, timeline.start_s, timeline.end_s, *mean) for mean in means)
+    return sorted(whole, key=lambda segment: -segment.score)

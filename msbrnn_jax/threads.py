@@ -13,6 +13,11 @@ R = TypeVar("R")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def largest_divisor(count: int, most: int) -> int:
+    """The most workers, up to a limit, that can share some items evenly."""
+    return max(workers for workers in range(1, most + 1) if count % workers == 0)
+
+
 def in_threads(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
     """`map`, in order, with the items drawn in a thread of their own and only a few ahead."""
     pending: queue.Queue[Future[R] | None] = queue.Queue(workers)

@@ -7,6 +7,7 @@ two tracing the flow and the networks. This keeps the traces in the same folder,
 import contextlib
 import functools
 import hashlib
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -47,4 +48,8 @@ def jit_kept(function: Callable[..., R], *settings: Any) -> Callable[..., R]:
         return jax.export.deserialize(kept).call(*arguments)
 
     traced = jax.jit(lambda *arguments: function(*arguments, *settings))
-    return jax.jit(through_the_folder) if folder and "://" not in folder else traced
+    # A user's own network may have been edited since, and its code is not in the key.
+    own_code = re.search(r"(backbone|head)='[^']*[.:]", repr(settings))
+    return (
+        jax.jit(through_the_folder) if folder and "://" not in folder and not own_code else traced
+    )

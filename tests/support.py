@@ -1,5 +1,6 @@
 """Made-up inputs whose right answers are known."""
 
+import json
 from fractions import Fraction
 
 import av
@@ -39,6 +40,56 @@ def train_flags(data, workdir, changes=None):
     return ["train", *(f"--{k}={v}" for k, v in (places | TINY | (changes or {})).items())]
 
 
+def small_head(classes, dropout_rate=0.0, **settings):
+    from msbrnn_jax.config import Model
+    from msbrnn_jax.models.heads import Head
+
+    sizes = {"projection": 8, "hidden": 4, "tcn_stages": 2, "tcn_layers": 2}
+    return Head(Model(**sizes | settings), classes, dropout_rate)
+
+
+def randomised(variables):
+    """Variables with no parameter left at zero."""
+    import jax
+
+    random = np.random.default_rng(0)
+    shaken = jax.tree.map(
+        lambda x: x + random.normal(0, 0.2, x.shape).astype("f"), variables["params"]
+    )
+    return variables | {"params": shaken}
+
+
+def succeeds(*arguments):
+    from msbrnn_jax.cli import main
+
+    assert main([str(argument) for argument in arguments]) == 0
+
+
+def metrics_of(run):
+    return json.loads((run / "metrics.json").read_text())
+
+
+def write_features(folder, videos=8, overlap=False):
+    """Features at 10 a second, in which each of three classes raises a channel of its own."""
+    (folder / "features").mkdir(parents=True)
+    lines = ["video,start,end,label,subject"]
+    for number in range(videos):
+        random = np.random.default_rng(number)
+        rows = random.normal(0, 0.3, (150 + 7 * number, 6))
+        for first, kind in zip(range(10, 130, 20), random.permutation([0, 1, 2] * 2), strict=True):
+            for name in {kind, 2} if overlap and kind == 0 else {kind}:
+                rows[first : first + 10, name] += 2
+                lines.append(
+                    f"v{number},{first / 10},{first / 10 + 1},{'abc'[name]},s{number // 2}"
+                )
+        np.save(folder / "features" / f"v{number}.npy", rows)
+    (folder / "labels.csv").write_text("\n".join(lines) + "\n")
+    sizes = "--model.projection=16 --model.hidden=8 --model.tcn_stages=2 --model.tcn_layers=3"
+    schedule = "--temporal.steps=120 --temporal.window=32 --temporal.learning_rate=0.02"
+    places = [f"--data.features={folder / 'features'}", f"--data.labels={folder / 'labels.csv'}"]
+    return [*places, "--data.fps=10", "--temporal.batch=4", *sizes.split(), *schedule.split()]
+
+
 def fails(capsys, *arguments):
     """Run a command that must fail, and return its one line of error."""
     from msbrnn_jax.cli import main
@@ -76,13 +127,23 @@ def number_in(frame):
     return sum(int(row[(2 * bit + 1) * len(row) // 16] > 128) << bit for bit in range(8))
 
 
-def write_numbered(path, count, fps=25, codec="libx264", ticks=None, options=None, muxing=None):
+def write_numbered(
+    path,
+    count,
+    fps=25,
+    codec="libx264",
+    ticks=None,
+    options=None,
+    muxing=None,
+    pixels="yuv420p",
+    size=(48, 64),
+):
     """A video whose frames show their own index. `ticks` are time stamps in frames."""
     with av.open(str(path), "w", container_options=muxing) as container:
         stream = container.add_stream(codec, Fraction(fps), options)
-        stream.height, stream.width, stream.pix_fmt = 48, 64, "yuv420p"
+        stream.height, stream.width, stream.pix_fmt = *size, pixels
         for number in range(count):
-            frame = av.VideoFrame.from_ndarray(numbered_frame(number), "rgb24")
+            frame = av.VideoFrame.from_ndarray(numbered_frame(number, *size), "rgb24")
             frame.pts, frame.time_base = ticks[number] if ticks else number, 1 / Fraction(fps)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())

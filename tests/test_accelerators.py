@@ -5,6 +5,7 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+from support import small_head
 
 from msbrnn_jax import parse_config
 from msbrnn_jax.config import Sampling
@@ -54,9 +55,9 @@ def test_detection_lowers_to_bfloat16_with_no_trip_to_the_host(name):
     sampling, streams, block = Sampling.of(config), Streams.of(config), default_block()
 
     def detect(weights, luma, colour):
-        moved = motion(luma, sampling, config.motion.flow)
+        moved = motion(luma, sampling, config.motion)
         return encode_block(
-            weights, start_tracking(), colour, moved, streams, sampling, config.motion
+            weights, start_tracking(), colour, moved, None, streams, sampling, config.motion
         )
 
     frames = (
@@ -75,7 +76,7 @@ def test_the_training_step_lowers_from_frames_to_update():
     )
 
     def prepare(inputs):
-        return clip_views(**inputs, sampling=sampling, preset="default", model=config.model)
+        return clip_views(**inputs, sampling=sampling, settings=config.motion, model=config.model)
 
     network = OnViews(streams.clone(axis_name=AXIS), head, config.augment)
     trainer = Trainer(network, config.streams, 100, 0, prepare)
@@ -92,7 +93,7 @@ def test_the_training_step_lowers_from_frames_to_update():
 
 
 def test_a_step_uses_up_its_state_in_place():
-    head = Head(4, 4, 2)
+    head = small_head(2)
     trainer = Trainer(head, parse_config([]).temporal, 100, 0)
     batch = {"inputs": np.ones((16, 2, 3), "f"), "targets": np.ones((16, 2), int)}
     state, _ = trainer.step(trainer.replicas.copy(trainer.start(start_head(head, 3, 0))), batch, 1)

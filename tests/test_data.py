@@ -12,7 +12,7 @@ from msbrnn_jax import Segment
 from msbrnn_jax.config import Chunks, Data
 from msbrnn_jax.data.cache import file_digest
 from msbrnn_jax.data.dataset import Video, load_dataset
-from msbrnn_jax.data.records import Records
+from msbrnn_jax.data.records import Records, targets_layout
 from msbrnn_jax.data.sampling import choose_chunks
 from msbrnn_jax.data.windows import PADDING, Windows, cut
 from msbrnn_jax.formats.containers import VideoInfo
@@ -45,7 +45,7 @@ def test_whole_videos_are_set_aside_but_no_class_is_lost(tmp_path):
         write_numbered(tmp_path / f"{number}.mp4", 10 + number)
     rows = [f"{number},0,0.2,common" for number in range(7)] + ["0,0.2,0.3,rare", "7,,,"]
     (tmp_path / "labels.csv").write_text("\n".join(["video,start,end,label", *rows]))
-    data = Data(str(tmp_path), str(tmp_path / "labels.csv"), validation_fraction=0.25)
+    data = Data(videos=str(tmp_path), labels=str(tmp_path / "labels.csv"), validation_fraction=0.25)
     for seed in range(6):
         dataset = load_dataset(data, seed)
         held = {video.name for video in dataset.split("validation")}
@@ -67,8 +67,14 @@ def test_a_changed_file_gets_a_new_digest_even_with_its_old_date(tmp_path):
 
 def test_records_are_built_once_and_keep_their_order(tmp_path):
     made = [{"targets": np.arange(n, dtype=np.int32)} for n in (3, 1, 7, 2)]
-    Records(tmp_path / "r", {}, lambda: made)
-    records = Records(tmp_path / "r", {}, lambda: pytest.fail("built again"))
+    videos = [lasting(1, 25)[0]._replace(content=str(number)) for number in (0, 2)]
+
+    def opened(make):
+        return Records(tmp_path, "r", None, videos, targets_layout([], "exclusive"), make)
+
+    opened(lambda shard: made[int(shard[0].content) :][:2])
+    records = opened(lambda shard: pytest.fail("built again"))
+    assert len(list((tmp_path / "r").iterdir())) == 2
     assert records.chunks == [3, 1, 7, 2]
     assert [records[n]["targets"].tolist() for n in range(4)] == [
         r["targets"].tolist() for r in made

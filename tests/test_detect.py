@@ -17,7 +17,7 @@ from msbrnn_jax.formats.settings import parse_config
 from msbrnn_jax.formats.video import Converter, Resampled
 from msbrnn_jax.models.streams import Streams
 from msbrnn_jax.pipeline import Encoder
-from msbrnn_jax.scoring import Result
+from msbrnn_jax.results import Result
 from msbrnn_jax.segments import chunk_targets
 
 
@@ -62,7 +62,7 @@ def test_training_sees_what_detection_sees(run, shop, tmp_path):
     clips = [read(number, 0, chunks) for number, chunks in enumerate(records.chunks)]
     whole = jax.tree.map(lambda *rows: np.concatenate(rows), *clips)
     found = jax.jit(Streams.of(model.config).apply)(model.weights["streams"], whole["inputs"])
-    (expected,) = Encoder(model.config, model.weights["streams"]).encode([video.path])
+    (expected,) = Encoder(model.config, model.weights["streams"]).encode([video.footage])
     aligned = np.linalg.norm(found - expected.vectors, axis=-1)
     one_off = np.linalg.norm(found[1:] - expected.vectors[:-1], axis=-1)
     nearest = np.linalg.norm(found[:, None] - expected.vectors, axis=-1).argmin(1)

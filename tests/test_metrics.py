@@ -9,7 +9,7 @@ from support import fails
 
 from msbrnn_jax import Segment, read_labels
 from msbrnn_jax.cli import main
-from msbrnn_jax.formats.merl import CLASSES
+from msbrnn_jax.formats.annotations.merl import CLASSES
 from msbrnn_jax.metrics import detection_metrics, evaluate, segment_metrics
 from msbrnn_jax.segments import Timeline, chunk_targets, decode_detections, decode_segments
 

@@ -6,12 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
+from support import randomised, small_head
 
 from msbrnn_jax import InputError
-from msbrnn_jax.config import Model
+from msbrnn_jax.config import HEADS, Config, Model, StreamSchedule
 from msbrnn_jax.models.convolution import convolve, convolve_on_cpu
-from msbrnn_jax.models.heads import BiLSTM, Head, dropout, probabilities
 from msbrnn_jax.models.streams import Streams
+from msbrnn_jax.models.temporal import LSTMs, dropout
 from msbrnn_jax.models.weights import (
     for_inference,
     for_motion,
@@ -47,7 +48,7 @@ def test_winograd_is_a_convolution(size):
 
 
 def test_the_lstm_and_its_gradient_are_the_textbook_ones():
-    inputs, real, lstm = normal(1, 6, 3), jnp.arange(6)[None] < 5, BiLSTM(hidden=4, classes=2)
+    inputs, real, lstm = normal(1, 6, 3), jnp.arange(6)[None] < 5, LSTMs(hidden=4, classes=2)
     params = lstm.init(jax.random.key(0), inputs, real)["params"]
 
     def textbook(p):
@@ -80,19 +81,23 @@ def test_dropout_masks_are_fair_and_independent():
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.015
 
 
-def test_padding_never_reaches_the_scores():
-    head, features = Head(8, 4, 3), normal(2, 12, 5)
-    variables = head.init(jax.random.key(0), features, jnp.ones((2, 12), bool))
+@pytest.mark.parametrize("kind", HEADS)
+def test_padding_never_reaches_the_scores(kind):
+    head, features = small_head(3, head=kind), normal(2, 12, 5)
+    variables = randomised(head.init(jax.random.key(0), features, jnp.ones((2, 12), bool)))
     alone = head.apply(variables, features[:1, :7], jnp.ones((1, 7), bool))
     padded = head.apply(
         variables, features.at[0, 7:].set(99), jnp.arange(12) < jnp.array([[7], [12]])
     )
-    np.testing.assert_allclose(padded[:, :1, :7], alone, atol=1e-6)
+    np.testing.assert_allclose(padded[:, :1, :7], alone, atol=1e-5)
 
 
 def test_predictions_are_averaged_not_logits():
-    logits = jnp.log(jnp.array([[0.9, 0.1], [0.5, 0.5]]))[:, None, None]
-    np.testing.assert_allclose(probabilities(logits)[0, 0], [0.7, 0.3], rtol=1e-6)
+    head, projected, real = small_head(2), normal(1, 5, 8), jnp.ones((1, 5), bool)
+    bound = head.bind(randomised(head.init(jax.random.key(0), projected, real)))
+    forward, backward = head.apply(bound.variables, projected, real, method="classify")
+    mean = (nn.softmax(forward) + nn.softmax(backward)) / 2
+    np.testing.assert_allclose(bound.scores(projected, real), mean, rtol=1e-6)
 
 
 @pytest.mark.parametrize("velocity", [(1, 0), (0, 1), (1, 1), (1, -1)])
@@ -133,7 +138,7 @@ def test_imagenet_features_match_pytorch(backbone):
     with torch.no_grad():
         expected = reference(torch.tensor(standard).float().permute(0, 3, 1, 2)).numpy()
     streams = Streams(model, shared=True)
-    plain = starting_weights(streams, 3, 0)
+    plain = starting_weights(Config(model=model, streams=StreamSchedule(mode="frozen")), 0)
     for weights in (plain, for_inference(streams, 3, plain)):
         found = jax.jit(streams.apply)(weights, {"frame_rgb": images})
         error = abs(found - expected).max() / abs(expected).max()

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from support import fails, train_flags
+from support import fails, small_head, train_flags
 
 from msbrnn_jax import Detector
 from msbrnn_jax.cli import main
@@ -19,7 +19,6 @@ from msbrnn_jax.data.windows import Windows
 from msbrnn_jax.devices import AXIS, Replicas
 from msbrnn_jax.errors import DivergedError
 from msbrnn_jax.formats.model import load_model
-from msbrnn_jax.models.heads import Head
 from msbrnn_jax.models.streams import Streams
 from msbrnn_jax.training.checkpoints import Checkpoints
 from msbrnn_jax.training.jobs import Job
@@ -35,7 +34,7 @@ def test_one_device_and_four_give_the_same_update():
     targets = np.where(
         np.arange(3) <= np.arange(8)[:, None] // 3, random.integers(0, 3, (8, 3)), -1
     )
-    network = OnViews(Streams(model, axis_name=AXIS), Head(8, 4, 3, 0.3), Augment(flip=True))
+    network = OnViews(Streams(model, axis_name=AXIS), small_head(3, 0.3), Augment(flip=True))
     keys, optimiser = jax.random.split(jax.random.key(0), 8), optax.sgd(1.0)
     start = jax.jit(network.init)(keys[0], views, targets >= 0, keys)
 
@@ -54,7 +53,7 @@ def test_one_device_and_four_give_the_same_update():
 
 
 def head_job(read, steps, **options):
-    head, schedule = Head(4, 4, 2), Schedule(steps=steps, batch=4, checkpoint_s=0)
+    head, schedule = small_head(2), Schedule(steps=steps, batch=4, checkpoint_s=0)
     start = head.init(jax.random.key(0), jax.numpy.ones((1, 1, 3)), jax.numpy.ones((1, 1), bool))
     return Job("head", head, start, Windows([2] * 40, read, 2), schedule, 0, **options)
 

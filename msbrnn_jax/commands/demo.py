@@ -1,18 +1,17 @@
 """`msbrnn demo`."""
 
-from pathlib import Path
-
 from msbrnn_jax.commands import detect
 from msbrnn_jax.data.shopper import render_shoppers
+from msbrnn_jax.formats.files import located
 from msbrnn_jax.formats.labels import read_labels
 from msbrnn_jax.formats.settings import parse_config
 from msbrnn_jax.report.text import table
 from msbrnn_jax.stages import train_detector
 
 
-def run(workdir: Path) -> None:
+def run(folder: str) -> None:
     print("The data of this demo is synthetic: a drawn shopper, seen from above.", flush=True)
-    workdir = workdir.expanduser()
+    workdir = located(folder)
     data = workdir / "synthetic"
     render_shoppers(data)
     places = {
@@ -25,7 +24,9 @@ def run(workdir: Path) -> None:
         parse_config(["--config=demo", f"--data.cache={workdir / 'cache'}", *flags])
     )
     unseen = sorted({row.video for row in read_labels(data / "labels.csv") if row.split == "test"})
-    detect.run(workdir, [data / "videos" / f"{name}.mp4" for name in unseen], workdir / "detected")
+    videos = [str(data / "videos" / f"{name}.mp4") for name in unseen]
+    detect.run(folder, videos, str(workdir / "detected"), render=True)
     print(f"\n{table('split', metrics)}\n")
     print("These scores are on synthetic data, and say nothing of real videos.")
+    print(f"The report, to open in a browser: {workdir / 'report.html'}")
     print(f"Timeline against the truth: {workdir / 'timeline.png'}")

@@ -1,35 +1,72 @@
 """`msbrnn detect`."""
 
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from msbrnn_jax.detector import Detector
+from msbrnn_jax import hosts
+from msbrnn_jax.commands.batches import Record, each_once, fail_for
+from msbrnn_jax.config import Hosts
+from msbrnn_jax.data.cache import stamp
+from msbrnn_jax.detector import Detector, find_inputs, footage_for
 from msbrnn_jax.errors import InputError
-from msbrnn_jax.formats.containers import probe
-from msbrnn_jax.formats.labels import write_predictions
-from msbrnn_jax.formats.names import find_videos, some
-from msbrnn_jax.progress import progress
-from msbrnn_jax.scoring import Result, pooled
-from msbrnn_jax.threads import CORES, in_threads
+from msbrnn_jax.formats.files import absolute
+from msbrnn_jax.formats.footage import Footage
+from msbrnn_jax.formats.model import load_model, model_folder
+from msbrnn_jax.formats.predictions import write_predictions
+from msbrnn_jax.pipeline import Advance
+from msbrnn_jax.report.exports import write_bouts, write_export
+from msbrnn_jax.results import Result, pooled
+
+RENDERED = "rendered"
 
 
-def run(model: Path, videos: Sequence[Path], out: Path) -> list[Result]:
-    paths = find_videos(videos)
-    detector = Detector.load(model)
-    total_s = sum(info.duration_s for info in in_threads(probe, paths.values(), CORES))
-    out = out.expanduser()
-    out.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=out).close()  # Fail now, not after hours, if it cannot be written.
+def run(
+    model: str,
+    videos: Sequence[str],
+    out: str,
+    render: bool = False,
+    export: Sequence[str] = (),
+    boxes: str | None = None,
+    fps: float | None = None,
+    among: Hosts = Hosts(),  # noqa: B008 - It is frozen.
+) -> None:
+    with hosts.joined(among) as leading:
+        saved, folder = load_model(model), absolute(out)
+        if render and saved.feature_width:
+            raise InputError("--render needs videos, but the model takes features.")
+        paths = find_inputs(saved, videos, fps)
+        own = [name for name, path in paths.items() if folder / RENDERED in path.parents]
+        paths = {name: path for name, path in paths.items() if name not in own} or paths
+        footage = footage_for(saved, paths, boxes, fps)
 
-    with progress("detect", total_s, "s") as bar:
-        outcomes = list(detector.detect_each(paths, bar.update))
-    results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
-    if results:
-        detections, segments, durations_s = pooled(results)
-        write_predictions(out, detections, segments, durations_s)
-        print(f"{len(segments)} actions in {len(results)} videos: {out / 'segments.csv'}")
-        print(f"{len(detections)} ranked candidates: {out / 'detections.csv'}")
-    if failures := [outcome for outcome in outcomes if isinstance(outcome, InputError)]:
-        raise InputError(f"Left out of the results: {some(failures, len(failures))}")
-    return results
+        def detect(share: Mapping[str, Footage], advance: Advance) -> Iterator[Record | InputError]:
+            for outcome in Detector(saved).detect_footage(share, advance):
+                yield outcome if isinstance(outcome, InputError) else outcome.as_record()
+
+        key = hosts.once(lambda: stamp(model_folder(model)))
+        records, errors = each_once("detect", saved, key, footage, folder, detect)
+        results = list(map(Result.from_record, records.values()))
+        if results and leading:
+            _write(folder, results, paths, export)
+        if results and render:
+            hosts.shared(results, lambda share: _render(folder / RENDERED, share, footage))
+    fail_for(errors, len(paths))
+
+
+def _write(out: Path, results: list[Result], paths: dict[str, Path], export: Sequence[str]) -> None:
+    detections, segments, durations_s = pooled(results)
+    write_predictions(out, detections, segments, durations_s)
+    print(f"{len(segments)} actions in {len(results)} videos: {out / 'segments.csv'}")
+    print(f"{len(detections)} ranked candidates: {out / 'detections.csv'}")
+    print(f"Counts and durations: {write_bouts(out, results)}")
+    for kind in dict.fromkeys(export):
+        print(f"For {kind}: {write_export(kind, out, results, paths)}")
+
+
+def _render(out: Path, results: Sequence[Result], footage: dict[str, Footage]) -> Iterator[None]:
+    from msbrnn_jax.report.render import render_video  # Matplotlib is slow to import.
+
+    for result in results:
+        path, fps, _ = footage[result.video]
+        print(f"To watch: {render_video(result, path, out / f'{result.video}.mp4', fps)}")
+        yield None

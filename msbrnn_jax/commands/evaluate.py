@@ -2,30 +2,36 @@
 
 import json
 import logging
-from pathlib import Path
 
+from msbrnn_jax.config import Reading
 from msbrnn_jax.errors import InputError
-from msbrnn_jax.formats.labels import (
-    class_key,
-    read_durations,
-    read_labels,
-    read_predictions,
-    split_name,
-)
-from msbrnn_jax.formats.names import match_names, some
+from msbrnn_jax.formats.annotations.intervals import split_name
+from msbrnn_jax.formats.labels import class_key, load_labels
+from msbrnn_jax.formats.names import find_videos, match_names, some
+from msbrnn_jax.formats.predictions import read_durations, read_predictions
 from msbrnn_jax.metrics import evaluate
 from msbrnn_jax.report.text import describe
-from msbrnn_jax.segments import Segment, class_names
+from msbrnn_jax.segments import Segment, class_names, unannotated_videos
 
 log = logging.getLogger(__name__)
 
 
 def run(
-    truth: Path, detections: Path | None, segments: Path | None, split: str | None, as_json: bool
+    truth: str,
+    detections: str | None,
+    segments: str | None,
+    split: str | None,
+    videos_folder: str | None,
+    reading: Reading,
+    as_json: bool,
 ) -> None:
     if not detections and not segments:
         raise InputError("Give --detections, --segments or both.")
-    labels = read_labels(truth)
+    labels = load_labels(
+        truth, reading, find_videos([videos_folder], bool(reading.fps)) if videos_folder else None
+    )
+    left_out = unannotated_videos(labels)
+    labels = [row for row in labels if row.video not in left_out]
     files = [path for path in (detections, segments) if path]
     found = read_predictions(detections, ranked=True) if detections else None
     said = read_predictions(segments, ranked=False) if segments else None
@@ -58,12 +64,14 @@ def run(
 def _renamed(labels: list[Segment], videos: set[str]) -> list[Segment]:
     """The labels, under the names that the predictions have for their videos."""
     matched = match_names({row.video for row in labels}, videos)
+    if all(name == video for name, video in matched.items()):
+        return labels
     return list(
         dict.fromkeys(row._replace(video=matched.get(row.video, row.video)) for row in labels)
     )
 
 
-def _in_split(labels: list[Segment], split: str | None, path: Path) -> list[Segment]:
+def _in_split(labels: list[Segment], split: str | None, path: str) -> list[Segment]:
     if split is None:
         return labels
     wanted = split_name(split)
@@ -75,4 +83,8 @@ def _in_split(labels: list[Segment], split: str | None, path: Path) -> list[Segm
 
 def _respelled(rows: list[Segment], spelling: dict[str, str]) -> list[Segment]:
     names = {name: spelling.get(class_key(name), name) for name in class_names(rows)}
-    return [row._replace(label=names[row.label]) for row in rows if row.label]
+    return [
+        row if names[row.label] == row.label else row._replace(label=names[row.label])
+        for row in rows
+        if row.label in names
+    ]

@@ -6,24 +6,37 @@ from collections.abc import Sequence
 
 from msbrnn_jax.config import Config
 from msbrnn_jax.formats.settings import parse_config
-from msbrnn_jax.threads import CORES
+from msbrnn_jax.threads import CORES, largest_divisor
 
 
 def cpu_devices(config: Config) -> int:
     """XLA spreads the small backbone poorly over cores, so each core gets windows of its own."""
-    if config.model.backbone != "small":
-        return 1
-    common = math.gcd(config.streams.batch, config.temporal.batch)
-    return max(count for count in range(1, CORES + 1) if common % count == 0)
+    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if chosen or config.model.backbone != "small":
+        return -1
+    parts = (
+        schedule.batch // schedule.accumulate for schedule in (config.streams, config.temporal)
+    )
+    return largest_divisor(max(1, math.gcd(*parts) // (config.hosts.count or 1)), CORES)
 
 
 def run(arguments: Sequence[str]) -> None:
     config = parse_config(arguments)
     os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(cpu_devices(config)))
     # JAX loads only now, so that --help and a mistyped setting answer at once.
+    from msbrnn_jax.ablation import ablate
+    from msbrnn_jax.hosts import joined
     from msbrnn_jax.report.text import table
     from msbrnn_jax.stages import train_detector
 
-    print(table("split", train_detector(config)))
-    print(f"\nIn {config.workdir}: model/, timeline.png, and metrics.json with the protocols.")
-    print(f"Next: msbrnn detect {config.workdir} VIDEO --out DIR")
+    with joined(config.hosts) as leading:
+        if config.data.folds and config.data.fold is None:
+            said = f"{ablate({'base': config})}\n\nEach fold's run is in {config.workdir}/base."
+        else:
+            said = (
+                f"{table('split', train_detector(config))}\n\n"
+                f"In {config.workdir}: report.html, model/, and metrics.json with the protocols.\n"
+                f"Next: msbrnn detect {config.workdir} VIDEO --out DIR"
+            )
+        if leading:
+            print(said)

@@ -1,26 +1,45 @@
-"""Videos joined to their labels, checked and split before any long work starts."""
+"""Videos, or their features, joined to their labels and split, before any long work starts."""
 
 import logging
-from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from msbrnn_jax.config import Data
+import numpy as np
+
+from msbrnn_jax.config import Config, Data, Sampling
 from msbrnn_jax.data.cache import cache_folder, digest, file_digest
+from msbrnn_jax.data.splits import assign_splits, read_groups
 from msbrnn_jax.errors import InputError
-from msbrnn_jax.formats.containers import VideoInfo, probe
-from msbrnn_jax.formats.labels import read_labels
-from msbrnn_jax.formats.names import find_videos, match_names, some
-from msbrnn_jax.segments import Segment, class_names, grouped
+from msbrnn_jax.formats.annotations import mstcn
+from msbrnn_jax.formats.boxes import read_boxes
+from msbrnn_jax.formats.containers import VideoInfo
+from msbrnn_jax.formats.features import feature_width
+from msbrnn_jax.formats.files import located
+from msbrnn_jax.formats.footage import Footage, People, describe
+from msbrnn_jax.formats.labels import labels_from_folders, load_labels, tidied
+from msbrnn_jax.formats.names import find_features, find_videos, match_names, some
+from msbrnn_jax.segments import (
+    UNANNOTATED,
+    Segment,
+    chunk_targets,
+    class_names,
+    grouped,
+    independent_targets,
+    unannotated_videos,
+)
 from msbrnn_jax.threads import CORES, in_threads
 
 log = logging.getLogger(__name__)
 
 OVERRUN_S = 0.25  # People round an action's end, so it may pass the video's by this much.
 
+# Runs a function over items, as `hosts.shared` does.
+Share = Callable[[Sequence[str], Callable[[Sequence[str]], Iterable[Any]]], Iterable[Any]]
+
 
 class Video(NamedTuple):
-    """A labelled video. `content` is the digest of its file, and `labels` is never empty."""
+    """A labelled video. `content` is a digest of all that a model sees of it."""
 
     name: str
     path: Path
@@ -28,15 +47,32 @@ class Video(NamedTuple):
     content: str
     labels: list[Segment]
     split: str
+    people: People | None = None
+
+    @property
+    def spans(self) -> list[tuple[float, float, str]]:
+        """The actions, and the time that is not annotated."""
+        return [(start, end, label) for _, start, end, label, *_ in self.labels if label]
 
     @property
     def actions(self) -> list[tuple[float, float, str]]:
-        return [(start, end, label) for _, start, end, label, *_ in self.labels if label]
+        return [span for span in self.spans if span[2] != UNANNOTATED]
+
+    @property
+    def footage(self) -> Footage:
+        return Footage(self.path, self.info.fps, self.people)
+
+    def targets(self, chunks: int, config: Config, classes: Sequence[str]) -> np.ndarray:
+        make = independent_targets if config.model.outputs == "independent" else chunk_targets
+        return make(chunks, Sampling.of(config).stride_s, self.labels, classes)
 
 
 class Dataset(NamedTuple):
+    """`feature_width` is set if the videos are files of features."""
+
     videos: list[Video]
     classes: list[str]
+    feature_width: int | None = None
 
     def split(self, name: str) -> list[Video]:
         return [video for video in self.videos if video.split == name]
@@ -45,102 +81,105 @@ class Dataset(NamedTuple):
         return [row for video in self.split(split) for row in video.labels]
 
 
-def load_dataset(data: Data, seed: int) -> Dataset:
-    if not data.videos or not data.labels:
-        raise InputError("Give the data: --data.videos=DIR --data.labels=PATH.")
-    paths = find_videos([data.videos])
-    labels = _labels_by_video(data.labels, data.videos, paths)
-    cache = cache_folder(data.cache)
-
-    def examine(name: str) -> Video:
-        path, rows = paths[name], labels[name]
-        info = probe(path)
-        _check_times(str(data.labels), path, info, rows)
-        return Video(name, path, info, file_digest(cache, path), rows, rows[0].split or "train")
-
-    videos = list(in_threads(examine, sorted(labels), CORES))
-    if not any(video.actions for video in videos if video.split == "train"):
-        raise InputError(f"{data.labels} has no labelled action in the train split.")
-    if not any(video.split == "validation" for video in videos):
-        videos = _set_aside(videos, data.validation_fraction, seed)
-    dataset = Dataset(videos, class_names(row for video in videos for row in video.labels))
-    _warn_of_gaps(dataset)
+def load_dataset(data: Data, seed: int, share: Share = lambda items, work: work(items)) -> Dataset:
+    dataset, problems = examine(data, seed, share)
+    if problems:
+        raise InputError(some(problems, 5).replace("., ", ". "))
     return dataset
 
 
-def _labels_by_video(table: str, folder: str, paths: dict[str, Path]) -> dict[str, list[Segment]]:
-    rows = read_labels(table)
-    names = dict.fromkeys(row.video for row in rows)
+def examine(data: Data, seed: int, share: Share | None) -> tuple[Dataset, list[str]]:
+    """The usable videos, and what is wrong with the others. Only `share` gets digests."""
+    if data.features:
+        paths = find_features([data.features])
+    elif data.videos:
+        paths = find_videos([data.videos], frames=bool(data.fps))
+    else:
+        raise InputError("Give the data: --data.videos=DIR --data.labels=PATH.")
+    labels, problems = labels_by_video(data, paths)
+    width = feature_width(paths[name] for name in labels) if data.features and labels else None
+    cache = cache_folder(data.cache)
+
+    def look(name: str) -> dict[str, Any]:
+        try:
+            *info, size = describe(paths[name], data.fps, width)
+        except InputError as error:
+            return {"error": str(error)}
+        content = file_digest(cache, paths[name]) if share else ""
+        return {"info": info, "size": list(size), "content": content}
+
+    def look_at(names: Sequence[str]) -> Iterable[dict[str, Any]]:
+        return in_threads(look, names, CORES)
+
+    names, videos = sorted(labels), []
+    for name, seen in zip(names, share(names, look_at) if share else look_at(names), strict=True):
+        if "error" in seen:
+            problems.append(seen["error"])
+            continue
+        info, content = VideoInfo(*seen["info"])._replace(size=tuple(seen["size"])), seen["content"]
+        if content and (width or paths[name].is_dir()):
+            content = digest(content, info.fps)
+        videos.append(Video(name, paths[name], info, content, labels[name], ""))
+        problems += _past_the_end(videos[-1], str(data.labels or data.features))
+    if data.boxes:
+        videos = _with_boxes(videos, data)
+    usable = {video.name: video.labels for video in videos}
+    splits = assign_splits(usable, read_groups(data, usable), data, seed)
+    videos = [video._replace(split=splits[video.name]) for video in videos]
+    if not problems and not any(video.actions for video in videos if video.split == "train"):
+        problems.append(f"{data.labels} has no labelled action in the train split.")
+    classes = class_names(row for video in videos for row in video.labels)
+    return Dataset(videos, classes, width), problems
+
+
+def labels_by_video(
+    data: Data, paths: dict[str, Path]
+) -> tuple[dict[str, list[Segment]], list[str]]:
+    """The rows of each video that is annotated, under its own name; and any problems."""
+    folder = data.features or data.videos
+    layout = data.features if data.features and mstcn.is_layout(located(data.features)) else None
+    if place := data.labels or layout:
+        rows = load_labels(place, data, paths, 1 if data.folds or data.fold is None else data.fold)
+    else:
+        rows = tidied(labels_from_folders(paths, folder), data, folder)
+    names, problems = dict.fromkeys(row.video for row in rows), []
     matched = match_names(names, paths)
-    if missing := [name for name in names if name not in matched]:
-        raise InputError(f"{table} names videos that are not in {folder}: {some(missing)}.")
-    labels = grouped({row._replace(video=matched[row.video]) for row in rows}, "video")
+    left_out = unannotated_videos(rows)
+    if missing := [name for name in names if name not in matched and name not in left_out]:
+        problems.append(f"{place} names videos that are not in {folder}: {some(missing, 20)}.")
+    renamed = {row._replace(video=matched[row.video]) for row in rows if row.video in matched}
+    labels = grouped(sorted(renamed, key=lambda row: row[:5]), "video")
     for name, of_video in labels.items():
         if len({row.split for row in of_video}) > 1:
-            raise InputError(f"{table} puts {name}, under two spellings, in two splits.")
-        of_video.sort()
+            problems.append(f"{place} puts {name}, under two spellings, in two splits.")
     if unlabelled := [name for name in paths if name not in labels]:
         log.warning(
             "%d videos have no row in %s, and are left out: %s.",
-            *(len(unlabelled), table, some(unlabelled, 50)),
+            *(len(unlabelled), place, some(unlabelled, 50)),
         )
-    return labels
+    for name in left_out:
+        labels.pop(matched.get(name, ""), None)
+    return labels, problems
 
 
-def _check_times(table: str, path: Path, info: VideoInfo, rows: list[Segment]) -> None:
-    for row in rows:
-        if row.start > info.duration_s or row.end > info.duration_s + max(OVERRUN_S, 1 / info.fps):
-            raise InputError(
-                f"{table}: {row.label!r} from {row.start:g} to {row.end:g} s lies past the end of "
-                f"{path.name} ({info.duration_s:.2f} s). Times are in seconds."
-            )
-
-
-def _set_aside(videos: list[Video], fraction: float, seed: int) -> list[Video]:
-    """Move whole training videos to validation, but never the last that shows a class."""
-    training = [video for video in videos if video.split == "train"]
-    shown_by = Counter(name for video in training for name in class_names(video.labels))
-    wanted = max(1, round(fraction * len(training))) if fraction else 0
-    chosen: set[str] = set()
-    for video in sorted(training, key=lambda video: digest(seed, video.name)):
-        names = class_names(video.labels)
-        useful = bool(names or chosen)  # Validation needs at least one action.
-        if len(chosen) < wanted and useful and all(shown_by[name] > 1 for name in names):
-            shown_by.subtract(names)
-            chosen.add(video.name)
-    if chosen:
-        log.info("Set aside for validation: %s.", some(sorted(chosen)))
-    elif wanted:
-        log.warning("No video can be spared for validation, so the last weights will be kept.")
+def _past_the_end(video: Video, table: str) -> list[str]:
+    duration_s = video.info.duration_s
+    latest_s = duration_s + max(OVERRUN_S, 1 / video.info.fps)
+    late = [span for span in video.actions if span[0] > duration_s or latest_s < span[1] < np.inf]
+    more = f", and so do {len(late) - 1} more" * (len(late) > 1)
     return [
-        video._replace(split="validation") if video.name in chosen else video for video in videos
+        f"{table}: {label!r} from {start:g} to {end:g} s lies past the end of {video.path.name} "
+        f"({duration_s:.2f} s){more}. Times are in seconds."
+        for start, end, label in late[:1]
     ]
 
 
-def _warn_of_gaps(dataset: Dataset) -> None:
-    for split in sorted({video.split for video in dataset.videos}):
-        present = class_names(dataset.truth(split))
-        if absent := [name for name in dataset.classes if name not in present]:
-            effect = "it cannot be learned" if split == "train" else "it is left out of the mAP"
-            log.warning("No %s example of: %s. So %s.", split, some(absent, 20), effect)
-    first: dict[str, Video] = {}
-    for video in dataset.videos:
-        twin = first.setdefault(video.content, video)
-        if twin.split != video.split:
-            log.warning(
-                "%s (%s) and %s (%s) are the same file, which flatters the scores.",
-                *(twin.name, twin.split, video.name, video.split),
-            )
-    covered_s, shared_s = 0.0, 0.0
-    for video in dataset.videos:
-        reached_s = 0.0
-        for start, end, _ in video.actions:
-            covered_s += end - start
-            shared_s += max(0, min(end, reached_s) - start)
-            reached_s = max(reached_s, end)
-    if shared_s > 0.1 * covered_s:
-        log.warning(
-            "Actions overlap for %.0f%% of their time. The model gives one label at a time, and "
-            "learns the action that starts later.",
-            100 * shared_s / covered_s,
+def _with_boxes(videos: list[Video], data: Data) -> list[Video]:
+    people = read_boxes(str(data.boxes), {video.name: video.path for video in videos}, data)
+    return [
+        video._replace(
+            people=people[video.name],
+            content=video.content and digest(video.content, people[video.name].as_lists()),
         )
+        for video in videos
+    ]

@@ -1,72 +1,80 @@
 """What the head trains on: each video's chunk features, cached, and records of them."""
 
 import dataclasses
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from msbrnn_jax.config import Config, Sampling
+from msbrnn_jax import hosts
+from msbrnn_jax.config import Config
 from msbrnn_jax.data.cache import cache_folder, entry
 from msbrnn_jax.data.dataset import Video
-from msbrnn_jax.data.records import Record, Records
+from msbrnn_jax.data.records import Record, Records, check_shared, lacking, targets_layout
 from msbrnn_jax.data.windows import Batch, Windows, cut, memoised, records_within
 from msbrnn_jax.devices import compute_dtype
 from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.files import atomically
-from msbrnn_jax.models.weights import Variables
+from msbrnn_jax.given import GivenFeatures
+from msbrnn_jax.models.weights import Variables, weights_digest
 from msbrnn_jax.pipeline import Encoded, Encoder
 from msbrnn_jax.progress import progress
-from msbrnn_jax.segments import chunk_targets
+from msbrnn_jax.results import Result
 
 WINDOWS_IN_RECORD = 8
 
 
-def weights_digest(weights: Variables) -> str:
-    hashed = hashlib.sha256()
-    for path, array in jax.tree.leaves_with_path(weights):
-        hashed.update(jax.tree_util.keystr(path).encode())
-        hashed.update(np.ascontiguousarray(array).data)
-    return hashed.hexdigest()[:32]
-
-
 class Features:
-    """The features that some weights give. Labels play no part in where they are kept."""
+    """The vectors that an encoder gives, kept under a key. Labels play no part in it."""
 
-    def __init__(self, config: Config, weights: Variables) -> None:
-        self._config, self._weights = config, weights
+    def __init__(self, config: Config, make_encoder: Callable[[], Any], *key: Any) -> None:
+        self._config, self._make_encoder = config, make_encoder
+        sections = dataclasses.asdict(config.chunks), dataclasses.asdict(config.motion)
+        self._folder = entry(cache_folder(config.data.cache), "features", *sections, *key)
+
+    @classmethod
+    def of_streams(cls, config: Config, weights: Variables) -> "Features":
         model = config.model
-        self._folder = entry(
-            cache_folder(config.data.cache),
-            "features",
-            *(dataclasses.asdict(config.chunks), dataclasses.asdict(config.motion)),
-            *(model.backbone, model.image_size, model.streams, weights_digest(weights)),
-            np.dtype(compute_dtype(model.precision)).name,
-        )
+        key = model.backbone, model.image_size, model.streams, weights_digest(weights)
+        precision = np.dtype(compute_dtype(model.precision)).name
+        return cls(config, lambda: Encoder(config, weights), *key, precision)
 
     def _path(self, video: Video) -> Path:
         return self._folder / f"{video.content}.npz"
 
     def extract(self, videos: Sequence[Video]) -> None:
-        """Compute the features that the cache lacks."""
-        missing = [video for video in videos if not self._path(video).exists()]
-        if not missing:
-            return
-        encoder = Encoder(self._config, self._weights)
-        with progress("features", sum(video.info.duration_s for video in missing), "s") as bar:
-            outcomes = encoder.encode([video.path for video in missing], advance=bar.update)
-            for video, outcome in zip(missing, outcomes, strict=True):
+        """Compute the features that the cache lacks. Hosts share the videos."""
+        distinct = list({video.content: video for video in videos}.values())
+        paths = [self._path(video) for video in distinct]
+        if missing := [distinct[number] for number in lacking(paths)]:
+            hosts.shared(missing, self._compute)
+        check_shared(paths)
+
+    def _compute(self, videos: Sequence[Video]) -> Iterator[None]:
+        with progress("features", sum(video.info.duration_s for video in videos), "s") as bar:
+            footage = [video.footage for video in videos]
+            outcomes = self._make_encoder().encode(footage, advance=bar.update)
+            for video, outcome in zip(videos, outcomes, strict=True):
                 if isinstance(outcome, InputError):
                     raise outcome
                 with atomically(self._path(video)) as draft:
-                    np.savez(draft, vectors=outcome.vectors, duration_s=outcome.duration_s)
+                    np.savez(draft, **{k: v for k, v in outcome._asdict().items() if v is not None})
+                yield None
 
     def of(self, video: Video) -> Encoded:
-        with np.load(self._path(video), allow_pickle=False) as stored:
-            return Encoded(stored["vectors"], float(stored["duration_s"]))
+        with self._path(video).open("rb") as file, np.load(file, allow_pickle=False) as stored:
+            return Encoded(stored["vectors"], float(stored["duration_s"]), stored.get("boxes"))
+
+    def results(self, videos: Sequence[Video], scorer: Any) -> list[Result]:
+        """What a scorer finds in each video. Hosts share the work, and all get every result."""
+
+        def score(share: Sequence[Video]) -> Iterator[dict[str, Any]]:
+            for video in share:
+                yield scorer.result(video.name, scorer.reduced(self.of(video))).as_record()
+
+        return list(map(Result.from_record, hosts.shared(videos, score)))
 
     def scaling(self, videos: Sequence[Video]) -> dict[str, Float[np.ndarray, " features"]]:
         """Each feature's mean and spread. With a fixed camera, much of a feature is constant."""
@@ -85,20 +93,19 @@ class Features:
 
     def windows(self, videos: Sequence[Video], classes: Sequence[str]) -> Windows:
         """Windows of labelled features, through records in the cache."""
-        config, stride_s = self._config, Sampling.of(self._config).stride_s
+        config, outputs = self._config, self._config.model.outputs
         length = WINDOWS_IN_RECORD * config.temporal.window
         width = self.of(videos[0]).vectors.shape[1]
 
-        def make() -> Iterator[Record]:
-            for video in videos:
+        def make(shard: Sequence[Video]) -> Iterator[Record]:
+            for video in shard:
                 vectors = self.of(video).vectors
-                targets = chunk_targets(len(vectors), stride_s, video.labels, classes)
+                targets = video.targets(len(vectors), config, classes)
                 for piece in np.array_split(np.arange(len(vectors)), -(-len(vectors) // length)):
                     yield {"inputs": vectors[piece], "targets": targets[piece]}
 
-        contents = [(video.content, video.actions) for video in videos]
-        folder = entry(self._folder, "records", length, classes, contents)
-        records = Records(folder, {"inputs": ((None, width), np.float32)}, make)
+        layout = {"inputs": ((None, width), np.float32), **targets_layout(classes, outputs)}
+        records = Records(self._folder, "records", (length, classes, outputs), videos, layout, make)
 
         def read(number: int, first: int, count: int) -> Batch:
             return cut(records[number], first, count)
@@ -106,3 +113,17 @@ class Features:
         fitting = records_within(records.chunks, 4 * width, config.data.memory_gb)
         kept = [records[number] for number in range(fitting)]
         return Windows(records.chunks, memoised(read, kept), config.temporal.window)
+
+
+class UserFeatures(Features):
+    """Features that are files already, and so need no copy in the cache."""
+
+    def __init__(self, config: Config, width: int) -> None:
+        self._given = GivenFeatures(config, width)
+        super().__init__(config, lambda: self._given, width)
+
+    def extract(self, videos: Sequence[Video]) -> None:
+        hosts.shared(videos, lambda share: [len(self.of(video).vectors) for video in share])
+
+    def of(self, video: Video) -> Encoded:
+        return self._given.read(video.footage)

@@ -1,15 +1,26 @@
 """Sharded TFDS records of consecutive chunks, built and read without TensorFlow."""
 
+import bisect
 import contextlib
 import io
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 
-from msbrnn_jax.formats.files import atomically
+from msbrnn_jax import hosts
+from msbrnn_jax.data.cache import entry
+from msbrnn_jax.data.dataset import Video
+from msbrnn_jax.errors import InputError
+from msbrnn_jax.formats.files import atomically, fetched, finished
+from msbrnn_jax.progress import progress
+
+SHARDS = 32  # Enough to share among hosts, and to lose little when interrupted.
+SHORTEST_SHARD_S = 30
 
 Record = dict[str, Any]
 Layout = Mapping[str, tuple[tuple[int | None, ...], type]]
@@ -22,7 +33,7 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
     VERSION = tfds.core.Version("1.0.0")
 
     def __init__(self, folder: Path, layout: Layout, records: Iterable[Record]) -> None:
-        self._layout, self._records = {"targets": ((None,), np.int32), **layout}, records
+        self._layout, self._records = layout, records
         super().__init__(data_dir=folder, file_format="array_record")
 
     def _info(self) -> tfds.core.DatasetInfo:
@@ -46,21 +57,84 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
             yield number, record
 
 
-class Records:
-    """Random access to records. Each has a class for each chunk, as `targets`."""
+def _build(folder: Path, layout: Layout, records: Iterable[Record]) -> None:
+    tfds.disable_progress_bar()
+    with atomically(folder) as draft, contextlib.redirect_stdout(io.StringIO()):
+        builder = _Builder(draft.with_name("building"), layout, records)
+        offline = tfds.download.DownloadConfig(try_download_gcs=False)
+        builder.download_and_prepare(download_config=offline)
+        Path(builder.data_dir).rename(draft)
 
-    def __init__(self, folder: Path, layout: Layout, make: Callable[[], Iterable[Record]]) -> None:
-        """Open the records in `folder`, first building them if it does not exist."""
-        if not folder.exists():
-            tfds.disable_progress_bar()
-            with atomically(folder) as draft, contextlib.redirect_stdout(io.StringIO()):
-                builder = _Builder(draft.with_name("building"), layout, make())
-                offline = tfds.download.DownloadConfig(try_download_gcs=False)
-                builder.download_and_prepare(download_config=offline)
-                Path(builder.data_dir).rename(draft)
-        stored = tfds.builder_from_directory(folder)
-        self.chunks: list[int] = stored.info.metadata["chunks"]
-        self._source = stored.as_data_source("train")
+
+def _shards(videos: Sequence[Video]) -> list[list[Video]]:
+    """Consecutive videos, in a way that does not depend on the number of hosts."""
+    least_s = max(SHORTEST_SHARD_S, sum(video.info.duration_s for video in videos) / SHARDS)
+    shards: list[list[Video]] = []
+    held_s = least_s
+    for video in videos:
+        if held_s >= least_s:
+            shards.append([])
+            held_s = 0
+        shards[-1].append(video)
+        held_s += video.info.duration_s
+    return shards
+
+
+def lacking(paths: Sequence[Path]) -> list[int]:
+    """Which of some cache entries are yet to be made. All hosts get the same answer."""
+    return hosts.once(lambda: [number for number, path in enumerate(paths) if not finished(path)])
+
+
+def check_shared(paths: Sequence[Path]) -> None:
+    """After hosts have shared some work, each must see all of it."""
+
+    def check() -> None:
+        if absent := [path for path in paths if not finished(path)]:
+            raise InputError(f"{absent[0]} is missing: all hosts must share data.cache.")
+
+    hosts.gathered(check)
+
+
+class Records:
+    """Random access to the records of some videos. Each has `targets` for each of its chunks."""
+
+    def __init__(
+        self,
+        cache: Path,
+        kind: str,
+        key: Any,
+        videos: Sequence[Video],
+        layout: Layout,
+        make: Callable[[Sequence[Video]], Iterable[Record]],
+    ) -> None:
+        """Open the records, first building the shards that the cache lacks under this key."""
+        shards = _shards(videos)
+        contents = ([(video.content, video.spans) for video in shard] for shard in shards)
+        folders = [entry(cache, kind, key, content) for content in contents]
+
+        def build(numbers: Sequence[int]) -> Iterator[None]:
+            seconds = [sum(video.info.duration_s for video in shards[n]) for n in numbers]
+            with progress(kind, sum(seconds), "s") as bar:
+                for number, length_s in zip(numbers, seconds, strict=True):
+                    yield _build(folders[number], layout, make(shards[number]))  # type: ignore[func-returns-value]
+                    bar.update(length_s)
+
+        if missing := lacking(folders):
+            hosts.shared(missing, build)
+        check_shared(folders)
+        copies = contextlib.ExitStack()
+        weakref.finalize(self, copies.close)
+        stored = [tfds.builder_from_directory(copies.enter_context(fetched(f))) for f in folders]
+        self.chunks: list[int] = [n for shard in stored for n in shard.info.metadata["chunks"]]
+        self._sources = [shard.as_data_source("train") for shard in stored]
+        self._firsts = list(itertools.accumulate(map(len, self._sources), initial=0))
 
     def __getitem__(self, number: int) -> Record:
-        return self._source[number]
+        shard = bisect.bisect_right(self._firsts, number) - 1
+        return self._sources[shard][number - self._firsts[shard]]
+
+
+def targets_layout(classes: Sequence[str], outputs: str) -> Layout:
+    return {
+        "targets": ((None, len(classes) + 1) if outputs == "independent" else (None,), np.int32)
+    }

@@ -1,12 +1,18 @@
-"""Choosing the working rate, stride and width from the data."""
+"""Choosing from the data what the settings leave open: rate, stride, width and outputs."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 
 import numpy as np
 
-from msbrnn_jax.config import Chunks
-from msbrnn_jax.data.dataset import Video
+from msbrnn_jax.config import Chunks, Config, changed
+from msbrnn_jax.data.dataset import Dataset, Video
+from msbrnn_jax.errors import InputError
+from msbrnn_jax.formats.names import some
+from msbrnn_jax.segments import co_occurring, is_clips
+
+log = logging.getLogger(__name__)
 
 LONGEST_STRIDE_S = 0.4  # The paper's.
 FRAMES_IN_STRIDE = 6  # Likewise.
@@ -15,7 +21,12 @@ CHUNKS_IN_SHORT_ACTION = 2.5
 
 def choose_chunks(chunks: Chunks, videos: Sequence[Video]) -> Chunks:
     """Fill in what is unset, so that all but the shortest tenth of actions span a few chunks."""
-    lengths_s = [end - start for video in videos for start, end, _ in video.actions if end > start]
+    lengths_s = [
+        end - start
+        for video in videos
+        for start, end, _ in video.actions
+        if 0 < end - start < np.inf
+    ]
     short_s = float(np.quantile(lengths_s, 0.1)) if lengths_s else LONGEST_STRIDE_S
     stride_s = min(short_s / CHUNKS_IN_SHORT_ACTION, LONGEST_STRIDE_S)
 
@@ -31,3 +42,22 @@ def choose_chunks(chunks: Chunks, videos: Sequence[Video]) -> Chunks:
         stride=chunks.stride or max(1, round(stride_s * fps)),
         width=chunks.width or max(16, 8 * round(chunks.height * aspect / 8)),
     )
+
+
+def resolved(config: Config, dataset: Dataset) -> Config:
+    """The settings with every choice made. Test videos have no say in them."""
+    seen = [video for video in dataset.videos if video.split != "test"]
+    rows = [row for video in seen for row in video.labels]
+    chunks, outputs = config.chunks, config.model.outputs
+    if dataset.feature_width:
+        native_fps = seen[0].info.fps
+        if chunks.fps and abs(chunks.fps / native_fps - 1) > 1e-6:
+            raise InputError("With features, set data.fps and chunks.stride, and not chunks.fps.")
+        chunks = dataclasses.replace(chunks, fps=native_fps, stride=chunks.stride or 1)
+    if outputs == "auto" and is_clips(rows):
+        outputs = "clip"
+    elif outputs == "auto" and (together := co_occurring(rows)):
+        outputs = "independent"
+        log.info("Some classes co-occur (%s), so each gets its own output.", some(together))
+    config = changed(config, model={"outputs": "exclusive" if outputs == "auto" else outputs})
+    return dataclasses.replace(config, chunks=choose_chunks(chunks, seen))

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from msbrnn_jax.formats.annotations.merl import CLASSES
 from msbrnn_jax.formats.clips import Frame, write_video
-from msbrnn_jax.formats.files import atomically
+from msbrnn_jax.formats.files import atomically, located
 from msbrnn_jax.formats.labels import write_labels
-from msbrnn_jax.formats.merl import CLASSES
 from msbrnn_jax.segments import Segment
 
 FPS, HEIGHT, WIDTH, SHELF_DEPTH = 15, 120, 160, 26
@@ -120,7 +120,7 @@ def render_shoppers(
 
     The last fifth of the videos are the test split, and as many before them are for validation.
     """
-    folder = Path(folder)
+    folder = located(folder)
     if folder.exists():
         return
     held = max(1, videos // 5)

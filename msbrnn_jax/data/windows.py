@@ -7,13 +7,13 @@ import grain
 import jax
 import numpy as np
 
+from msbrnn_jax.devices import own_rows
+from msbrnn_jax.segments import PADDING
 from msbrnn_jax.threads import CORES
 
 Batch = dict[str, Any]
 # Given a record's number, a first chunk and a count, returns their "inputs" and "targets".
 Reader = Callable[[int, int, int], Batch]
-
-PADDING = -1  # The target of a chunk that lies past the end of its video.
 
 
 def cut(whole: Batch, first: int, count: int) -> Batch:
@@ -24,8 +24,8 @@ def cut(whole: Batch, first: int, count: int) -> Batch:
         missing = [(0, count - len(taken))] + [(0, 0)] * (taken.ndim - 1)
         return taken if len(taken) == count else np.pad(taken, missing, "edge")
 
-    inside = np.arange(first, first + count) < len(whole["targets"])
-    targets = np.where(inside, rows(whole["targets"]), PADDING)
+    targets = rows(whole["targets"]).copy()
+    targets[len(whole["targets"]) - first :] = PADDING
     return {"inputs": jax.tree.map(rows, whole["inputs"]), "targets": targets}
 
 
@@ -65,10 +65,13 @@ class Windows:
         )
 
     def batches(self, size: int, steps: range, seed: int) -> Iterator[Batch]:
-        """The batches of some steps, read ahead in threads."""
+        """This host's part of the batches of some steps, read ahead in threads."""
         slots = grain.MapDataset.source(self._slots).seed(seed).shuffle()
         windows = slots.repeat(steps.stop * size // len(self._slots) + 1).random_map(self._draw)
         threads = min(CORES, 32)
         reading = grain.ReadOptions(threads, prefetch_buffer_size=max(2 * size, threads))
-        wanted = windows[steps.start * size : steps.stop * size]
-        return iter(wanted.to_iter_dataset(reading).batch(size))
+        own = own_rows(size)
+        wanted = grain.MapDataset.range(len(steps) * len(own)).map(
+            lambda n: windows[steps[n // len(own)] * size + own[n % len(own)]]
+        )
+        return iter(wanted.to_iter_dataset(reading).batch(len(own)))

@@ -1,5 +1,8 @@
 """CNNs that turn an image of any channel count into a feature vector."""
 
+from collections.abc import Callable
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -19,13 +22,27 @@ def relu(x: Array) -> Array:
     return jnp.where(x <= 0, 0, x)
 
 
-class Small(nn.Module):
-    """A few narrow layers that train from scratch on a CPU. It keeps where things are."""
+class Backbone(nn.Module):
+    """`axis_name` is the devices' axis, for batch norm."""
 
     axis_name: str | None = None
+    rematerialise: bool = False
+
+    @nn.nowrap
+    def block(self, layers: Callable[[Array], Array], x: Array) -> Array:
+        """Apply some layers. If rematerialising, only their input is kept for the backward pass."""
+        return nn.remat(lambda _, x: layers(x))(self, x) if self.rematerialise else layers(x)
+
+
+class Small(Backbone):
+    """A few narrow layers that train from scratch on a CPU. It keeps where things are."""
 
     @nn.compact
     def __call__(self, images: Images, training: bool = False) -> Features:
+        return self.block(partial(self._layers, training=training), images)
+
+    @nn.nowrap
+    def _layers(self, images: Images, training: bool) -> Features:
         def activate(x: Array) -> Array:
             norm = nn.BatchNorm(
                 not training, momentum=0.95, axis_name=self.axis_name, dtype=x.dtype
@@ -43,37 +60,42 @@ class Small(nn.Module):
         return activate(nn.Dense(128, use_bias=False, dtype=x.dtype)(x.reshape(len(x), -1)))
 
 
-class ResNet18(nn.Module):
+class ResNet18(Backbone):
     """ResNet-18 up to its pooled features. Batch norm is frozen, and folded into the layers."""
-
-    axis_name: str | None = None
 
     @nn.compact
     def __call__(self, images: Images, training: bool = False) -> Features:
-        x = Conv(64, side=7, stride=2, name="stem")(images)
-        x = relu(nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)]))
+        def stem(x: Array) -> Array:
+            x = Conv(64, side=7, stride=2, name="stem")(x)
+            return relu(nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)]))
+
+        def residual(name: str, width: int, x: Array) -> Array:
+            stride = 1 if x.shape[-1] == width else 2
+            change = relu(Conv(width, stride=stride, name=f"{name}_1")(x))
+            if stride == 2:
+                x = Conv(width, side=1, stride=2, name=f"{name}_shortcut")(x)
+            return relu(x + Conv(width, name=f"{name}_2")(change))
+
+        x = self.block(stem, images)
         for stage, width in enumerate((64, 128, 256, 512), 1):
             for block in range(2):
-                name, stride = f"layer{stage}_{block}", 1 if x.shape[-1] == width else 2
-                change = relu(Conv(width, stride=stride, name=f"{name}_1")(x))
-                if stride == 2:
-                    x = Conv(width, side=1, stride=2, name=f"{name}_shortcut")(x)
-                x = relu(x + Conv(width, name=f"{name}_2")(change))
+                x = self.block(partial(residual, f"layer{stage}_{block}", width), x)
         return x.mean((1, 2), dtype=jnp.float32)
 
 
-class VGG16(nn.Module):
+class VGG16(Backbone):
     """VGG-16 up to fc7."""
-
-    axis_name: str | None = None
 
     @nn.compact
     def __call__(self, images: Images, training: bool = False) -> Features:
-        x = images
-        for stage, (width, depth) in enumerate(VGG_STAGES, 1):
+        def convolutions(stage: int, width: int, depth: int, x: Array) -> Array:
             for layer in range(1, depth + 1):
                 x = relu(Conv(width, name=f"conv{stage}_{layer}")(x))
-            x = nn.max_pool(x, (2, 2), (2, 2))
+            return nn.max_pool(x, (2, 2), (2, 2))
+
+        x = images
+        for stage, (width, depth) in enumerate(VGG_STAGES, 1):
+            x = self.block(partial(convolutions, stage, width, depth), x)
         # fc6 was trained on the 7x7 grid of a 224 px image.
         x = jax.image.resize(x, (len(x), 7, 7, x.shape[-1]), "linear").reshape(len(x), -1)
         for name in ("fc6", "fc7"):

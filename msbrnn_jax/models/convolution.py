@@ -33,12 +33,8 @@ def _correlate(
 
 def convolve(images: Images, kernel: Kernel, stride: int) -> Images:
     """Convolve with a centred kernel of odd side, as PyTorch does."""
-    margin = _margin(kernel)
+    margin = len(kernel) // 2
     return _correlate(images, kernel, stride, [(margin, margin)] * 2)
-
-
-def _margin(kernel: Kernel) -> int:
-    return len(kernel) // 2
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
@@ -51,8 +47,8 @@ def _images_gradient(images: Images, kernel: Kernel, stride: int, slope: Images)
     """Each of the stride x stride phases of the input is a forward convolution of the slope."""
     batch, height, width, inputs = images.shape
     # Zeros around the kernel make its margin and its side whole numbers of strides.
-    skipped = -(-_margin(kernel) // stride)
-    leading = skipped * stride - _margin(kernel)
+    skipped = -(-(len(kernel) // 2) // stride)
+    leading = skipped * stride - len(kernel) // 2
     taps = -(-(leading + len(kernel)) // stride)
     zeros = leading, taps * stride - leading - len(kernel)
     phased = jnp.pad(kernel, [zeros, zeros, (0, 0), (0, 0)])
@@ -67,7 +63,7 @@ def _images_gradient(images: Images, kernel: Kernel, stride: int, slope: Images)
 def _kernel_gradient(images: Images, kernel: Kernel, stride: int, slope: Images) -> Kernel:
     """A matrix product for each tap of the kernel or, if there are few channels, for each row."""
     side, _, inputs, outputs = kernel.shape
-    margin, (batch, rows, columns, _) = _margin(kernel), slope.shape
+    margin, (batch, rows, columns, _) = len(kernel) // 2, slope.shape
     padded = jnp.pad(images, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
     size = batch, (rows - 1) * stride + 1, (columns - 1) * stride + 1, inputs
     together, slope_t = side if inputs < 32 else 1, slope.reshape(-1, outputs).T

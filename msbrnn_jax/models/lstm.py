@@ -14,7 +14,7 @@ Outputs = Float[Array, "time batch hidden"]
 Pair = tuple[Array, Array]
 
 
-def _cell(gates: Array, memory: Array, real: Array) -> Pair:
+def cell(gates: Array, memory: Array, real: Array) -> Pair:
     """The next memory and output. Padding clears both."""
     enter, forget, candidate, show = jnp.split(gates, 4, -1)
     memory = jax.nn.sigmoid(forget + 1) * memory + jax.nn.sigmoid(enter) * jnp.tanh(candidate)
@@ -27,7 +27,7 @@ def _forward(
 ) -> tuple[Outputs, tuple]:
     def step(state: Pair, now: Pair) -> tuple[Pair, tuple]:
         gates = now[0] + state[1] @ recurrent
-        memory, output = _cell(gates, state[0], now[1])
+        memory, output = cell(gates, state[0], now[1])
         return (memory, output), (output, gates, *state)
 
     rest = jnp.zeros_like(drive[0, :, : len(recurrent)])
@@ -41,7 +41,7 @@ def _backward(reverse: bool, saved: tuple, slopes: Outputs) -> tuple[Gates, Recu
 
     def step(later: Pair, now: tuple) -> tuple[Pair, Array]:
         slope, real, gates, memory = now
-        pull_back = jax.vjp(partial(_cell, real=real), gates, memory)[1]
+        pull_back = jax.vjp(partial(cell, real=real), gates, memory)[1]
         of_gates, of_memory = pull_back((later[0], later[1] + slope))
         return (of_memory, of_gates @ transposed), of_gates
 

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from msbrnn_jax.config import Config, Model
 from msbrnn_jax.devices import compute_dtype
 from msbrnn_jax.models.backbones import BACKBONES
+from msbrnn_jax.models.plugins import build
 from msbrnn_jax.motion.views import Views, is_motion
 
 # The preprocessing that both ImageNet backbones were trained with.
@@ -34,6 +35,7 @@ class Streams(nn.Module):
     model: Model
     shared: bool = False
     axis_name: str | None = None
+    rematerialise: bool = False
 
     @classmethod
     def of(cls, config: Config) -> "Streams":
@@ -47,8 +49,9 @@ class Streams(nn.Module):
     @nn.compact
     def __call__(self, views: Views, training: bool = False) -> Float[Array, "*chunks features"]:
         names = dict.fromkeys(map(self.network_of, self.model.streams))
+        options = {"axis_name": self.axis_name, "rematerialise": self.rematerialise}
         networks = {
-            name: BACKBONES[self.model.backbone](self.axis_name, name=name) for name in names
+            name: build(self.model.backbone, BACKBONES, name=name, **options) for name in names
         }
         features = []
         for stream in self.model.streams:

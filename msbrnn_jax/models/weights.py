@@ -1,5 +1,6 @@
 """The streams' starting weights: random, or converted from PyTorch's layout."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from msbrnn_jax.config import Model
+from msbrnn_jax.config import Config, Model
 from msbrnn_jax.devices import on_cpu
 from msbrnn_jax.errors import InputError
 from msbrnn_jax.models.backbones import VGG_STAGES
@@ -100,8 +101,8 @@ def read_backbone(path: Path, backbone: str) -> Layers:
         raise InputError(f"{path} does not hold {backbone} weights: {error!r}.") from None
 
 
-def for_motion(layers: Layers, backbone: str, span: int) -> Layers:
-    """Adapt the first layer to pixel trajectories.
+def for_motion(layers: Layers, backbone: str, span: int, both_ways: bool = True) -> Layers:
+    """Adapt the first layer to motion.
 
     Each channel gets the filters' response to grey. Displacements to earlier frames point the
     opposite way, so those channels are negated: otherwise steady motion would cancel. Half of the
@@ -110,25 +111,33 @@ def for_motion(layers: Layers, backbone: str, span: int) -> Layers:
     first = layers[_FIRST_LAYER[backbone]]
     grey = first["kernel"].sum(2, keepdims=True)
     signs = np.ones((2, span, 2, grey.shape[-1]), np.float32)
-    signs[0] *= -1
+    signs[0] *= -1 if both_ways else 1
     signs[:, :, 1, 1::2] *= -1
     kernel = grey * signs.reshape(4 * span, -1) / (4 * span)
     return layers | {_FIRST_LAYER[backbone]: first | {"kernel": kernel}}
 
 
-def starting_weights(streams: Streams, span: int, seed: int) -> Variables:
+def starting_weights(config: Config, seed: int) -> Variables:
     """The variables that the streams have before any training."""
-    model = streams.model
+    model, streams, span = config.model, Streams.of(config), config.chunks.span
     arguments = jax.random.key(seed), blank_views(model, span)
     if (path := weights_file(model)) is None:
         return jax.device_get(jax.jit(streams.init)(*arguments))
     layers = read_backbone(path, model.backbone)
-    moving = for_motion(layers, model.backbone, span)
+    moving = for_motion(layers, model.backbone, span, config.motion.direction == "bidirectional")
     params = {streams.network_of(s): moving if is_motion(s) else layers for s in model.streams}
     wanted = jax.eval_shape(streams.init, *arguments)["params"]
     if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, wanted):
         raise InputError(f"{path} does not hold {model.backbone} weights: their shapes differ.")
     return {"params": params}
+
+
+def weights_digest(weights: Variables) -> str:
+    hashed = hashlib.sha256()
+    for path, array in jax.tree.leaves_with_path(weights):
+        hashed.update(jax.tree_util.keystr(path).encode())
+        hashed.update(np.ascontiguousarray(array).data)
+    return hashed.hexdigest()[:32]
 
 
 def part_of(variables: Variables, name: str) -> Variables:

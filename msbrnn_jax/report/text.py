@@ -1,7 +1,8 @@
 """Metrics as plain tables."""
 
+import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msbrnn_jax.metrics import Metrics
 
@@ -24,6 +25,13 @@ def table(corner: str, rows: Mapping[str, Metrics]) -> str:
         "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])])
         for line in lines
     )
+
+
+def markdown(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """A table whose cells stay text."""
+    lines = [[re.sub(r"([\\`*<>&|\[\]])", r"\\\1", str(c)) for c in row] for row in (header, *rows)]
+    lines.insert(1, ["---"] * len(header))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def describe(name: str, metrics: Metrics) -> str:

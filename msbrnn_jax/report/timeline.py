@@ -3,23 +3,26 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from msbrnn_jax.formats.files import atomically
-from msbrnn_jax.scoring import Result
-from msbrnn_jax.segments import Segment, class_names, grouped
+from msbrnn_jax.report.style import as_svg, colours_of, save_figure, shortened, styled
+from msbrnn_jax.results import Result
+from msbrnn_jax.segments import UNANNOTATED, Segment, class_names, co_occurring, grouped, lanes
 
-_PALETTE = [
-    matplotlib.colormaps[name](index)
-    for name, indices in (
-        ("tab20", range(0, 20, 2)),
-        ("tab20b", range(0, 20, 2)),
-        ("tab20", range(1, 20, 2)),
-    )
-    for index in indices
-]
+PIXELS = 2000  # Along a timeline. Finer gaps are closed, so that ten hours make a small picture.
+
+
+def _spans(segments: Sequence[Segment], duration_s: float) -> list[tuple[float, float]]:
+    """The start and length of each visible stretch of one class."""
+    spans: list[list[float]] = []
+    for _, start, end, *_ in sorted(segments):
+        end = min(max(end, start + duration_s / PIXELS), duration_s)
+        if spans and start < spans[-1][1] + duration_s / PIXELS / 2:
+            spans[-1][1] = max(spans[-1][1], end)
+        else:
+            spans.append([start, end])
+    return [(start, end - start) for start, end in spans]
 
 
 def draw_timelines(results: Sequence[Result], truth: Sequence[Segment] = ()) -> Figure:
@@ -31,33 +34,40 @@ def draw_timelines(results: Sequence[Result], truth: Sequence[Segment] = ()) -> 
         for result in results
     ]
     shown = class_names(segment for strip in strips for row in strip.values() for segment in row)
-    colours = {name: _PALETTE[number % len(_PALETTE)] for number, name in enumerate(shown)}
-    columns = max(1, min(len(shown), 110 // (6 + max(map(len, shown), default=0))))
+    colours = colours_of([*results[0].classes, *shown]) if results else {}
+    named = [shortened(name) for name in shown]
+    columns = max(1, min(len(shown), 110 // (6 + max(map(len, named), default=0))))
     height = 0.5 + 1.15 * len(results) + 0.22 * -(-len(shown) // columns)
 
-    # Users' names stay text: a dollar sign must not start a formula.
-    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
+    with styled([*shown, *(result.video for result in results)]):
         figure = Figure((10, height), dpi=110, layout="constrained")
         panels = figure.subplots(len(results), squeeze=False)[:, 0]
         for axes, result, strip in zip(panels, results, strips, strict=True):
             for row, segments in enumerate(strip.values()):
-                actions = [segment for segment in segments if segment.label]
                 axes.broken_barh([(0, result.duration_s)], (row - 0.4, 0.8), color="0.94")
-                spans = [(s.start, max(s.end - s.start, result.duration_s / 1000)) for s in actions]
-                axes.broken_barh(
-                    spans, (row - 0.4, 0.8), facecolors=[colours[s.label] for s in actions]
-                )
+                rows = lanes(segments) if co_occurring(segments) else [segments]
+                for number, lane in enumerate(rows):
+                    band = row + 0.4 - 0.8 * (number + 1) / len(rows), 0.8 / len(rows)
+                    for name, own in grouped(lane, "label").items():
+                        if name == UNANNOTATED:
+                            look = {"facecolor": "white", "hatch": "////", "edgecolor": "0.7"}
+                            axes.broken_barh(_spans(own, result.duration_s), band, lw=0, **look)
+                        elif name:
+                            axes.broken_barh(_spans(own, result.duration_s), band, fc=colours[name])
             axes.set_yticks(range(len(strip)), list(strip))
             axes.set_xlim(0, result.duration_s)
-            axes.set_title(result.video, loc="left", fontsize=10)
+            axes.set_title(shortened(result.video, 90), loc="left", fontsize=10)
             axes.tick_params(left=False)
             axes.spines[["left", "right", "top"]].set_visible(False)
         panels[-1].set_xlabel("seconds")
-        patches = [Patch(color=colour) for colour in colours.values()]
-        figure.legend(patches, shown, loc="outside lower center", ncols=columns, frameon=False)
+        patches = [Patch(color=colours[name]) for name in shown]
+        figure.legend(patches, named, loc="outside lower center", ncols=columns, frameon=False)
     return figure
 
 
 def save_timelines(path: Path, results: Sequence[Result], truth: Sequence[Segment] = ()) -> None:
-    with atomically(path) as draft:
-        draw_timelines(results, truth).savefig(draft)
+    save_figure(path, draw_timelines(results, truth))
+
+
+def timeline_svg(result: Result) -> str:
+    return as_svg(draw_timelines([result]))

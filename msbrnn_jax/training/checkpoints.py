@@ -1,6 +1,5 @@
 """The latest state of a stage of training."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.arrays import load_arrays, save_arrays
+from msbrnn_jax.formats.files import finished, remove
 
 
 def _name(path: tuple[Any, ...]) -> str:
@@ -22,14 +22,16 @@ class Checkpoints:
         self.folder = folder
 
     def latest_step(self) -> int:
-        return max((int(path.name) for path in self.folder.glob("[0-9]*")), default=0)
+        return max(
+            (int(path.name) for path in self.folder.glob("[0-9]*") if finished(path)), default=0
+        )
 
     def save(self, step: int, state: Any) -> None:
         leaves = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(state)}
         save_arrays(self.folder / str(step), leaves)
         for path in self.folder.iterdir():
             if path.is_dir() and path.name != str(step):
-                shutil.rmtree(path)
+                remove(path)
 
     def restore(self, start: Any) -> Any:
         """The latest state, in the structure of `start`; or `start` itself if there is none."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -18,7 +19,10 @@ from msbrnn_jax.models.heads import Head, start_head
 from msbrnn_jax.models.streams import Streams, feature_width
 from msbrnn_jax.models.weights import Variables, joined, starting_weights
 from msbrnn_jax.scoring import Scorer
-from msbrnn_jax.training.objectives import ChunkClassifier, OnViews
+from msbrnn_jax.training.objectives import ChunkClassifier, OnViews, cross_entropy
+from msbrnn_jax.training.step import Loss
+
+TCN_SMOOTHING = 0.15
 
 
 @dataclass(frozen=True)
@@ -33,45 +37,77 @@ class Job:
     seed: int
     prepare: Callable[[Any], Any] | None = None
     validate: Callable[[Variables], float] | None = None
+    loss: Loss = cross_entropy
+    metric: str = "midpoint_map"
+
+
+def streams_seed(config: Config) -> int:
+    return config.seed if config.streams.seed is None else config.streams.seed
+
+
+def _loss(schedule: Schedule, head: Head | ChunkClassifier) -> Loss:
+    usual = TCN_SMOOTHING if isinstance(head, Head) and head.model.head == "tcn" else 0.0
+    return partial(
+        cross_entropy, smoothing=usual if schedule.smoothing is None else schedule.smoothing
+    )
 
 
 def streams_job(name: str, config: Config, dataset: Dataset, head: Head | ChunkClassifier) -> Job:
     """The streams and a head, on views of the training clips."""
-    streams, sampling = Streams.of(config), Sampling.of(config)
-    weights = starting_weights(streams, sampling.span, config.seed)
+    streams, sampling, seed = Streams.of(config), Sampling.of(config), streams_seed(config)
+    weights = starting_weights(config, seed)
     width = feature_width(streams, weights, sampling.span)
-    start = joined({"streams": weights, "head": start_head(head, width, config.seed)})
-    network = OnViews(streams.clone(axis_name=AXIS), head, config.augment)
+    start = joined({"streams": weights, "head": start_head(head, width, seed)})
+    streams = streams.clone(axis_name=AXIS, rematerialise=config.streams.rematerialise)
+    job = partial(Job, name, OnViews(streams, head, config.augment), start)
+    loss = _loss(config.streams, head)
 
     records = clip_records(dataset.split("train"), dataset.classes, config)
     if on_cpu() and config.data.memory_gb:
-        return Job(name, network, start, view_windows(records, config), config.streams, config.seed)
+        return job(view_windows(records, config), config.streams, seed, loss=loss)
 
     def prepare(inputs: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        return clip_views(
-            **inputs, sampling=sampling, preset=config.motion.flow, model=config.model
-        )
+        return clip_views(**inputs, sampling=sampling, settings=config.motion, model=config.model)
 
-    windows = frame_windows(records, config)
-    return Job(name, network, start, windows, config.streams, config.seed, prepare)
+    return job(frame_windows(records, config), config.streams, seed, prepare, loss=loss)
+
+
+def _taking_over(fresh: Any, trained: Any) -> Any:
+    """Fresh variables, but for those that another head has under the same name and shape."""
+    if isinstance(fresh, dict):
+        return {k: _taking_over(v, trained[k]) if k in trained else v for k, v in fresh.items()}
+    return trained if fresh.shape == trained.shape else fresh
+
+
+def validator(
+    dataset: Dataset, features: Features, scorer: Callable[[Variables], Any]
+) -> Callable[[Variables], float] | None:
+    """From variables to their validation midpoint mAP, if there is anything to validate on."""
+    videos = dataset.split("validation")
+
+    def validate(weights: Variables) -> float:
+        results = features.results(videos, scorer(weights))
+        detections = [found for result in results for found in result.detections]
+        return detection_metrics(dataset.truth("validation"), detections)["midpoint_map"] or 0.0
+
+    return validate if any(video.actions for video in videos) else None
 
 
 def temporal_job(
-    config: Config, dataset: Dataset, features: Features, start: Variables | None
+    config: Config, dataset: Dataset, features: Features, joint: Variables | None
 ) -> Job:
-    """The head on fixed features, from `start` if it was trained with the streams."""
-    training, validation = dataset.split("train"), dataset.split("validation")
-    head = Head.of(config.model, dataset.classes, config.temporal.dropout)
-    if start is None:
-        scaling = features.scaling(training)
-        start = start_head(head, len(scaling["mean"]), config.seed) | {"scaling": scaling}
-
-    def validate(weights: Variables) -> float:
-        scorer = Scorer(config, dataset.classes, weights)
-        results = (scorer.from_features(video.name, features.of(video)) for video in validation)
-        detections = [found for result in results for found in result.detections]
-        return detection_metrics(dataset.truth("validation"), detections)["midpoint_map"]
-
+    """The head on fixed features, from what fits of the `joint` one, if the streams had one."""
+    training, schedule = dataset.split("train"), config.temporal
+    head = Head.of(config.model, dataset.classes, schedule.dropout)
+    start = start_head(head, features.of(training[0]).vectors.shape[1], config.seed)
+    if joint is None:
+        start["scaling"] = features.scaling(training)
+    else:
+        # Two kinds of network may use one name for different things.
+        other = config.streams.head != config.model.head
+        params = {k: v for k, v in joint["params"].items() if not (other and "network" in k)}
+        start = _taking_over(start, joint | {"params": params})
     windows = features.windows(training, dataset.classes)
-    chooser = validate if any(video.actions for video in validation) else None
-    return Job("temporal", head, start, windows, config.temporal, config.seed, validate=chooser)
+    validate = validator(dataset, features, partial(Scorer, config, dataset.classes))
+    loss = _loss(schedule, head)
+    return Job("temporal", head, start, windows, schedule, config.seed, None, validate, loss)

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from tensorboardX import SummaryWriter
 
-from msbrnn_jax.errors import DivergedError
+from msbrnn_jax import hosts
+from msbrnn_jax.errors import DivergedError, InputError, Terminated
 from msbrnn_jax.models.weights import Variables
 from msbrnn_jax.progress import progress
+from msbrnn_jax.signals import termination_deferred
 from msbrnn_jax.training.checkpoints import Checkpoints
+from msbrnn_jax.training.curves import Curves
 from msbrnn_jax.training.jobs import Job
 from msbrnn_jax.training.step import Trainer, count_steps
 
@@ -31,12 +33,14 @@ class _Best(NamedTuple):
 def fit(job: Job, checkpoints: Checkpoints, logs: Path) -> Variables:
     """Train from the latest checkpoint, if there is one, to the end."""
     steps = count_steps(job.schedule, job.windows.per_epoch)
-    trainer = Trainer(job.network, job.schedule, steps, job.seed, job.prepare)
+    trainer = Trainer(job.network, job.schedule, steps, job.seed, job.prepare, job.loss)
     replicas = trainer.replicas
 
-    done = checkpoints.latest_step()
+    done = hosts.once(checkpoints.latest_step)
     best = _Best(job.validate(job.start), 0, job.start) if job.validate else None
     state, best = checkpoints.restore((trainer.start(job.start), best))
+    if any(step != done for step in hosts.gathered(checkpoints.latest_step)):
+        raise InputError(f"Not all hosts see {checkpoints.folder}: they must share the workdir.")
     state = replicas.copy(state)
 
     def checked(values: Any, step: int) -> Any:
@@ -53,7 +57,8 @@ def fit(job: Job, checkpoints: Checkpoints, logs: Path) -> Variables:
 
     losses, saved_at = [], time.monotonic()
     with (
-        SummaryWriter(str(logs), purge_step=done + 1) as writer,
+        Curves(logs, done) as curves,
+        termination_deferred() as terminating,
         progress(job.name, steps, "steps", done) as bar,
     ):
         batches = job.windows.batches(job.schedule.batch, range(done, steps), job.seed)
@@ -62,24 +67,32 @@ def fit(job: Job, checkpoints: Checkpoints, logs: Path) -> Variables:
             losses.append(loss)
             if step % LOG_EVERY == 0 or step == steps:
                 mean = float(np.mean(checked(replicas.first(losses), step)))
-                writer.add_scalar("loss", mean, step)
+                curves.add("loss", mean, step)
                 bar.set_postfix(loss=f"{mean:.3f}", refresh=False)
                 losses.clear()
             if job.validate and (steps - step) % -(-steps // VALIDATIONS) == 0:
                 variables = checked(replicas.first(state.variables), step)
                 score = job.validate(variables)
-                writer.add_scalar("validation_midpoint_map", score, step)
+                curves.add(f"validation_{job.metric}", score, step)
                 if score >= best.score:
                     best = _Best(score, step, variables)
-            if step < steps and time.monotonic() - saved_at >= job.schedule.checkpoint_s:
+            # Hosts must stop at the same step, and asking one another takes a moment.
+            asking = jax.process_count() == 1 or step % LOG_EVERY == 0 or step == steps
+            stop = asking and any(hosts.gathered(terminating.is_set))
+            if stop or (step < steps and time.monotonic() - saved_at >= job.schedule.checkpoint_s):
                 checked(replicas.first(losses), step)
-                checkpoints.save(step, (checked(replicas.first(state), step), best))
+                if hosts.leading():
+                    curves.save()
+                    checkpoints.save(step, (checked(replicas.first(state), step), best))
                 saved_at = time.monotonic()
+            if stop:
+                hosts.gathered(lambda: None)
+                raise Terminated(f"Saved step {step} of {job.name}.")
             bar.update()
 
     if best is not None:
         log.info(
-            "Kept step %d of %d, with validation midpoint mAP %.2f.", best.step, steps, best.score
+            "Kept step %d of %d, with validation %s %.2f.", best.step, steps, job.metric, best.score
         )
         return best.variables
     return checked(replicas.first(state.variables), steps)

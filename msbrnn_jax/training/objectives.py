@@ -5,15 +5,18 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from msbrnn_jax.config import Augment
-from msbrnn_jax.models.heads import Head, Keys, Logits, dropout
+from msbrnn_jax.models.heads import Head
 from msbrnn_jax.models.streams import Streams
+from msbrnn_jax.models.temporal import Keys, Logits, Real, dropout
 from msbrnn_jax.motion.views import Views
 from msbrnn_jax.training.augment import augment
 
-Real = Bool[Array, "batch time"]
+Targets = Int[Array, "batch time *classes"]
+
+LARGEST_CHANGE = 4.0  # Of a log probability between chunks: a true boundary costs no more.
 
 
 class ChunkClassifier(nn.Module):
@@ -42,7 +45,22 @@ class OnViews(nn.Module):
         return self.head(self.streams(changed, training=True), real, keys)
 
 
-def summed_loss(logits: Logits, targets: Int[Array, "batch time"], real: Real) -> Float[Array, ""]:
-    """Cross-entropy: the sum over real chunks, of the mean over the network's outputs."""
-    wanted = jax.nn.one_hot(targets, logits.shape[-1])
-    return jnp.where(real, optax.softmax_cross_entropy(logits, wanted).mean(0), 0).sum()
+def cross_entropy(
+    logits: Logits, targets: Targets, smoothing: float = 0.0
+) -> Float[Array, "batch time"]:
+    """Each chunk's loss, as the mean over the network's outputs. Targets are classes, or 0/1 each.
+
+    `smoothing` weighs MS-TCN's truncated squared change of log probability from the chunk before.
+    """
+    if targets.ndim == 3:
+        logs, loss = (
+            nn.log_sigmoid(logits),
+            optax.sigmoid_binary_cross_entropy(logits, targets).sum(-1),
+        )
+    else:
+        wanted = jax.nn.one_hot(targets, logits.shape[-1])
+        logs, loss = nn.log_softmax(logits), optax.softmax_cross_entropy(logits, wanted)
+    if smoothing:
+        change = logs[:, :, 1:] - jax.lax.stop_gradient(logs[:, :, :-1])
+        loss = loss.at[:, :, 1:].add(smoothing * jnp.minimum(change**2, LARGEST_CHANGE**2).mean(-1))
+    return loss.mean(0)

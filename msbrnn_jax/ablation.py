@@ -1,0 +1,92 @@
+"""Many runs and one table: rows of overrides, over seeds and folds."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from msbrnn_jax import hosts
+from msbrnn_jax.config import Config, changed
+from msbrnn_jax.data.cache import digest
+from msbrnn_jax.formats.files import write_text
+from msbrnn_jax.formats.tables import write_table
+from msbrnn_jax.metrics import Metrics
+from msbrnn_jax.report.text import markdown
+from msbrnn_jax.stages import run_folder, train_detector
+
+log = logging.getLogger(__name__)
+
+# The figures of the Markdown table. The CSV file has all of them.
+HEADLINES = ("accuracy", "midpoint_map", "map@0.5", "f1@50")
+
+
+def _runs(config: Config, name: str, seeds: Sequence[int]) -> list[Config]:
+    slug = re.sub(r"[^\w.=]+", "_", name).strip("_.")
+    # The digest keeps apart names that differ only in punctuation, in letter case or far on.
+    folder = run_folder(config) / (
+        slug if slug == name.lower() else f"{slug[:80]}-{digest(name)[:6]}"
+    )
+    data = config.data
+    folds = range(data.folds) if data.folds and data.fold is None else [data.fold]
+    return [
+        dataclasses.replace(
+            changed(config, data={"fold": fold}),
+            seed=seed,
+            workdir=str(folder / (f"seed{seed}" + (f"-fold{fold}" if len(folds) > 1 else ""))),
+        )
+        for seed in seeds
+        for fold in folds
+    ]
+
+
+def _summary(runs: Sequence[Mapping[str, Metrics]]) -> dict[tuple[str, str], tuple[float, float]]:
+    """The mean and standard deviation of each figure on each held-out split."""
+    values: dict[tuple[str, str], list[float]] = {}
+    for metrics in runs:
+        for split in ("validation", "test"):
+            for key, value in metrics.get(split, {}).items():
+                if isinstance(value, float):
+                    values.setdefault((split, key), []).append(value)
+    return {
+        key: (float(np.mean(own)), float(np.std(own, ddof=1)) if len(own) > 1 else np.nan)
+        for key, own in values.items()
+    }
+
+
+def ablate(rows: Mapping[str, Config], seeds: Sequence[int] | None = None) -> str:
+    """Train every row, write ablation.md and ablation.csv in the workdir, and return the first."""
+    folder = run_folder(next(iter(rows.values())))
+    plans = {name: _runs(config, name, seeds or [config.seed]) for name, config in rows.items()}
+    summaries, total, done = {}, sum(map(len, plans.values())), 0
+    for name, plan in plans.items():
+        finished = []
+        for done, config in enumerate(plan, done + 1):  # noqa: B020
+            log.info("\nRun %d of %d: %s", done, total, config.workdir)
+            finished.append(train_detector(config, folder / "shared"))
+        summaries[name] = _summary(finished)
+    keys = list(dict.fromkeys(key for summary in summaries.values() for key in summary))
+    shown = [key for key in keys if key[1] in HEADLINES]
+
+    def cell(mean: float = np.nan, spread: float = np.nan) -> str:
+        return (
+            "-"
+            if np.isnan(mean)
+            else f"{mean:.1f}" + ("" if np.isnan(spread) else f" ± {spread:.1f}")
+        )
+
+    text = markdown(
+        ["setting", "runs", *(" ".join(key) for key in shown)],
+        [[n, len(plans[n]), *(cell(*s.get(k, ())) for k in shown)] for n, s in summaries.items()],
+    )
+    if hosts.leading():
+        columns = [f"{split}_{key}_{part}" for split, key in keys for part in ("mean", "sd")]
+        table = [
+            [name, len(plans[name])]
+            + ["" if np.isnan(v) else round(v, 4) for k in keys for v in own.get(k, (np.nan,) * 2)]
+            for name, own in summaries.items()
+        ]
+        write_table(folder / "ablation.csv", ["setting", "runs", *columns], table)
+        write_text(folder / "ablation.md", text + "\n")
+    return text

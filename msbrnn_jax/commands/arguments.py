@@ -1,0 +1,134 @@
+"""The arguments of every command."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from msbrnn_jax import __version__
+from msbrnn_jax.config import Hosts, Reading
+from msbrnn_jax.errors import InputError
+
+EXPORTS = ("elan", "subtitles", "activitynet")
+_MODEL = {"metavar": "RUN", "help": "a run's folder, or its model/"}
+_FPS = {"type": float, "metavar": "RATE", "help": "of features, frame folders and frame numbers"}
+_BOXES = {"metavar": "PATH", "help": "your boxes, for a model that was trained on such"}
+_NAMES = {"nargs": "+", "action": "extend", "default": [], "metavar": "NAME"}
+_READING = {
+    "--fps": _FPS,
+    "--first-frame": {"type": int, "default": 0, "metavar": "0|1", "help": "in frame columns"},
+    "--tiers": _NAMES | {"help": "ELAN tiers, VIA attributes or BORIS observations to read"},
+    "--subjects": _NAMES | {"help": "subjects whose actions are read"},
+    "--rename": _NAMES | {"metavar": "OLD=NEW", "help": "classes with one new name merge"},
+    "--drop": _NAMES | {"help": "classes that become background"},
+}
+_HOSTS = {
+    "--hosts.coordinator": {"metavar": "HOST:PORT|auto", "help": "to share the videos among hosts"},
+    "--hosts.count": {"type": int, "metavar": "N"},
+    "--hosts.index": {"type": int, "metavar": "I"},
+}
+
+
+def _needed(metavar: str, purpose: str) -> dict[str, Any]:
+    return {"required": True, "metavar": metavar, "help": purpose}
+
+
+# Each command's purpose and arguments. Those with none have a parser made from the settings.
+COMMANDS: dict[str, tuple[str, dict[str, Any]]] = {
+    "demo": (
+        "Train and detect on a synthetic shopper, with no download.",
+        {"--workdir": {"dest": "folder", "default": "msbrnn_demo", "metavar": "RUN"}},
+    ),
+    "check": (
+        "Check videos and labels before training. It also takes train's flags.",
+        {
+            "--videos": {"metavar": "DIR", "help": "of videos, or of .npy features"},
+            "--labels": {"metavar": "PATH", "help": "default: a folder for each class"},
+            **_READING,
+        },
+    ),
+    "train": ("Train a detector from videos and labels.", {}),
+    "detect": (
+        "Find actions in videos. Those that are finished in --out are skipped.",
+        {
+            "model": _MODEL,
+            "videos": {"nargs": "+", "metavar": "VIDEO_OR_DIR"},
+            "--out": _needed("DIR", "for the results"),
+            "--render": {"action": "store_true", "help": "also draw the results on each video"},
+            "--export": _NAMES | {"choices": EXPORTS, "help": f"also write {', '.join(EXPORTS)}"},
+            "--boxes": _BOXES,
+            "--fps": _FPS,
+            **_HOSTS,
+        },
+    ),
+    "evaluate": (
+        "Score detections and segments against the truth.",
+        {
+            "--truth": _needed("PATH", "the labels"),
+            "--detections": {"metavar": "CSV", "help": "for mAP"},
+            "--segments": {"metavar": "CSV", "help": "for F1, edit and accuracy"},
+            "--split": {"metavar": "NAME", "help": "train, validation or test"},
+            "--json": {"action": "store_true", "dest": "as_json", "help": "print JSON"},
+            "--videos": {"dest": "videos_folder", "metavar": "DIR", "help": "for frame numbers"},
+            **_READING,
+        },
+    ),
+    "ablate": ("Train variants over seeds and folds, and make one table.", {}),
+    "extract": (
+        "Write videos' features in the MS-TCN layout.",
+        {
+            "model": {"metavar": "RUN", "help": "a run, or a config with frozen streams: frozen"},
+            "videos": {"nargs": "+", "metavar": "VIDEO_OR_DIR"},
+            "--out": _needed("DIR", "for the layout"),
+            "--labels": {"metavar": "PATH", "help": "to write the truth and the splits too"},
+            "--boxes": _BOXES,
+            **_READING,
+            **_HOSTS,
+        },
+    ),
+    "memory": (
+        "Plot mAP against the seconds of context that the head may use.",
+        {
+            "model": _MODEL,
+            "--videos": _needed("DIR", "those of the run, or its features"),
+            "--labels": {"metavar": "PATH"},
+            "--boxes": _BOXES,
+            "--split": {"metavar": "NAME", "help": "default: test, or else validation"},
+            "--out": _needed("DIR", "for memory.png and memory.csv"),
+        },
+    ),
+}
+
+
+def parse_arguments(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
+    """The command, and the keyword arguments of its `run`."""
+    if arguments and arguments[0] in COMMANDS and not COMMANDS[arguments[0]][1]:
+        return arguments[0], {"arguments": arguments[1:]}
+    parser = argparse.ArgumentParser(
+        "msbrnn", description="Fine-grained action detection in long videos.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (purpose, own) in COMMANDS.items():
+        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        for flag, details in own.items():
+            command.add_argument(flag, **details)
+    known, others = parser.parse_known_args(arguments)
+    options = vars(known)
+    if (name := options.pop("command")) == "check":
+        options["flags"] = others
+    elif others:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    if "tiers" in options:
+        options["reading"] = _reading(options)
+    if "hosts.count" in options:
+        options["among"] = Hosts(*(options.pop(flag[2:]) for flag in _HOSTS))
+    return name, options
+
+
+def _reading(options: dict[str, Any]) -> Reading:
+    pairs = options.pop("rename")
+    if not all("=" in pair for pair in pairs):
+        raise InputError("--rename takes OLD=NEW.")
+    names = {key: tuple(options.pop(key)) for key in ("tiers", "subjects", "drop")}
+    rename = dict(pair.rsplit("=", 1) for pair in pairs) or None
+    return Reading(options.pop("fps"), options.pop("first_frame"), rename=rename, **names)

@@ -1,0 +1,59 @@
+"""`msbrnn check`."""
+
+import dataclasses
+import logging
+import sys
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from msbrnn_jax.config import Reading, changed
+from msbrnn_jax.data.checks import doubts
+from msbrnn_jax.data.dataset import Dataset, examine
+from msbrnn_jax.data.sampling import resolved
+from msbrnn_jax.errors import InputError
+from msbrnn_jax.formats.annotations.intervals import SPLITS
+from msbrnn_jax.formats.files import located
+from msbrnn_jax.formats.names import VIDEO_SUFFIXES
+from msbrnn_jax.formats.settings import parse_config
+from msbrnn_jax.report.text import table
+from msbrnn_jax.segments import grouped
+
+log = logging.getLogger(__name__)
+
+
+def run(videos: str | None, labels: str | None, reading: Reading, flags: Sequence[str]) -> None:
+    suffixes = {path.suffix.lower() for path in located(videos).rglob("*")} if videos else set()
+    kind = "features" if ".npy" in suffixes and not suffixes & VIDEO_SUFFIXES else "videos"
+    given = dataclasses.asdict(reading) | {kind: videos, "labels": labels}
+    config = changed(
+        parse_config(flags), data={key: value for key, value in given.items() if value}
+    )
+    # This command's findings are its output.
+    for handler in logging.getLogger("msbrnn_jax").handlers:
+        if isinstance(handler, logging.StreamHandler):
+            handler.setStream(sys.stdout)
+    dataset, problems = examine(config.data, config.seed, None)
+    if any(video.split != "test" for video in dataset.videos):
+        config = resolved(config, dataset)
+        for doubt in doubts(dataset, config):
+            log.warning("%s", doubt)
+        print(f"\n{_overview(dataset)}\n")
+    for problem in problems:
+        print(f"problem: {problem}")
+    if problems:
+        raise InputError(f"Training would stop at the {len(problems)} problem(s) above.")
+    print("Nothing stands in the way of training.")
+
+
+def _overview(dataset: Dataset) -> str:
+    counts = Counter((row.label, video.split) for video in dataset.videos for row in video.labels)
+    of_class = grouped((row for video in dataset.videos for row in video.labels), "label")
+    rows = {}
+    for name in dataset.classes:
+        median_s = float(np.median([row.end - row.start for row in of_class[name]]))
+        rows[name] = {split: counts[name, split] for split in SPLITS}
+        rows[name] |= {"median seconds": median_s} if median_s < np.inf else {}  # type: ignore[dict-item]
+    minutes = sum(video.info.duration_s for video in dataset.videos) / 60
+    return f"{len(dataset.videos)} videos, {minutes:.1f} minutes.\n{table('class', rows)}"

@@ -1,0 +1,36 @@
+"""Users' own features, in place of what the streams would give."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from msbrnn_jax.config import Config, Sampling
+from msbrnn_jax.errors import InputError
+from msbrnn_jax.formats.features import read_features, stated_fps
+from msbrnn_jax.formats.footage import Footage
+from msbrnn_jax.pipeline import Advance, Encoded, Outcomes
+
+
+class GivenFeatures:
+    """Reads .npy files as `Encoder` reads videos. Each chunk takes the row nearest its centre."""
+
+    def __init__(self, config: Config, width: int) -> None:
+        self._sampling, self._width = Sampling.of(config), width
+
+    def read(self, footage: Footage) -> Encoded:
+        rows = read_features(footage.path, self._width)
+        fps = footage.fps or stated_fps(footage.path) or self._sampling.fps
+        nearest = np.arange(0, len(rows) - 1e-6, self._sampling.stride_s * fps).round().astype(int)
+        return Encoded(rows.take(nearest, 0, mode="clip"), round(len(rows) / fps, 6))
+
+    def encode(
+        self, videos: Sequence[Footage], advance: Advance = lambda seconds: None
+    ) -> Outcomes:
+        for footage in videos:
+            try:
+                encoded = self.read(footage)
+            except InputError as error:
+                yield error
+            else:
+                advance(encoded.duration_s)
+                yield encoded

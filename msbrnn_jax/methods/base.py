@@ -1,0 +1,54 @@
+"""What all methods have in common. Detection imports this, so what only training needs is lazy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from msbrnn_jax.formats.footage import Footage
+from msbrnn_jax.formats.model import SavedModel
+from msbrnn_jax.given import GivenFeatures
+from msbrnn_jax.metrics import Metrics, evaluate
+from msbrnn_jax.models.weights import Variables
+from msbrnn_jax.pipeline import Advance, Encoded, Encoder, Outcomes
+from msbrnn_jax.results import Result, pooled
+
+if TYPE_CHECKING:
+    from msbrnn_jax.data.dataset import Dataset, Video
+    from msbrnn_jax.data.features import Features
+    from msbrnn_jax.runs import Run
+
+
+class Method(ABC):
+    @abstractmethod
+    def train(self, run: "Run", model: SavedModel, dataset: "Dataset") -> Variables:
+        """The weights, for a model that has none yet."""
+
+    @abstractmethod
+    def scorer(self, model: SavedModel) -> Any:
+        """An object with `reduced(encoded)` and then `result(video, reduced)`, as `Scorer` has."""
+
+    def encoder(self, model: SavedModel, block: int | None = None) -> Any:
+        """An object with `encode(footage, advance=...)`, as `Encoder` has."""
+        if model.feature_width:
+            return GivenFeatures(model.config, model.feature_width)
+        return Encoder(model.config, model.weights["streams"], block)
+
+    def reduced(
+        self, encoder: Any, scorer: Any, videos: Sequence[Footage], advance: Advance
+    ) -> Outcomes:
+        """Each video, encoded and ready for `scorer.result`."""
+        for outcome in encoder.encode(videos, advance=advance):
+            yield scorer.reduced(outcome) if isinstance(outcome, Encoded) else outcome
+
+    def features(self, model: SavedModel) -> "Features":
+        """The encoder's vectors, through the cache."""
+        from msbrnn_jax.data.features import Features, UserFeatures
+
+        if model.feature_width:
+            return UserFeatures(model.config, model.feature_width)
+        return Features.of_streams(model.config, model.weights["streams"])
+
+    def evaluate(
+        self, model: SavedModel, videos: Sequence["Video"], results: Sequence[Result]
+    ) -> Metrics:
+        return evaluate([row for video in videos for row in video.labels], *pooled(results))

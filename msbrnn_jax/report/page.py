@@ -1,0 +1,135 @@
+"""A run's report: one HTML file that needs nothing else."""
+
+import base64
+import io
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+from PIL import Image
+
+from msbrnn_jax.config import Config
+from msbrnn_jax.data.checks import doubts
+from msbrnn_jax.data.dataset import Dataset, Video
+from msbrnn_jax.errors import InputError
+from msbrnn_jax.formats.files import read_json, write_text
+from msbrnn_jax.formats.model import SavedModel, without_paths
+from msbrnn_jax.formats.settings import flattened
+from msbrnn_jax.metrics import Metrics
+from msbrnn_jax.report import plots
+from msbrnn_jax.report.mistakes import class_hits, confusions, worst_mistakes
+from msbrnn_jax.report.pictures import thumbnail, views_at
+from msbrnn_jax.report.style import as_svg, colours_of
+from msbrnn_jax.report.timeline import draw_timelines
+from msbrnn_jax.results import Result
+from msbrnn_jax.training.curves import CURVES_FILE
+
+log = logging.getLogger(__name__)
+
+TIMELINES = 8
+MISTAKES = 8
+TITLES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "midpoint_map": "midpoint mAP",
+    "midpoint_ap": "midpoint AP",
+    "map@0.5": "mAP at IoU 0.5",
+    "ap@0.5": "AP at IoU 0.5",
+    "f1@50": "F1@50",
+    "frame_accuracy": "time labelled rightly",
+    "edit": "edit score",
+}
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("msbrnn_jax.report", "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+)
+
+
+def _embedded(picture: Figure | Image.Image, kind: str = "jpeg") -> str:
+    if isinstance(picture, Figure):
+        kind, content = "svg+xml", as_svg(picture).encode()
+    else:
+        picture.save(file := io.BytesIO(), kind)
+        content = file.getvalue()
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _chunk_at(result: Result, seconds: float) -> int:
+    return min(round(seconds / result.stride_s), len(result.scores) - 1)
+
+
+def _thumbnail(video: Video, result: Result, seconds: float, width: int) -> str | None:
+    box = None if result.boxes is None else result.boxes[_chunk_at(result, seconds)].tolist()
+    try:
+        return _embedded(thumbnail(video, seconds, box, width))
+    except InputError as error:  # Some files cannot be sought in, and the run is still good.
+        log.warning("The report lacks a picture: %s", error)
+        return None
+
+
+def _sample(videos: Sequence[Video], results: Sequence[Result], config: Config) -> dict | None:
+    """The views in the middle of a typical action."""
+    video, result = max(zip(videos, results, strict=True), key=lambda pair: len(pair[0].actions))
+    if result.boxes is None or not video.actions or config.method != "msb_rnn":
+        return None
+    start, end, label = video.actions[len(video.actions) // 2]
+    chunk = _chunk_at(result, (start + min(end, result.duration_s)) / 2)
+    seconds = chunk * result.stride_s
+    if not (frame := _thumbnail(video, result, seconds, 480)):
+        return None
+    views = views_at(video, seconds, result.boxes[chunk], config)
+    pictures = {name: _embedded(view, "png") for name, view in views.items()}
+    return {
+        "video": video.name,
+        "seconds": seconds,
+        "label": label,
+        "frame": frame,
+        "views": pictures,
+    }
+
+
+def write_report(
+    folder: Path,
+    model: SavedModel,
+    dataset: Dataset,
+    results: Mapping[str, Sequence[Result]],
+    metrics: Mapping[str, Metrics],
+) -> None:
+    """Details are for the last split: test, or else validation."""
+    split, config = list(results)[-1], model.config
+    videos, found, truth = dataset.split(split), results[split], dataset.truth(split)
+    of_name = {video.name: (video, result) for video, result in zip(videos, found, strict=True)}
+    mistakes: list[dict[str, Any]] = []
+    for mistake in worst_mistakes(truth, found, MISTAKES):
+        name, start, end, *_ = mistake.segment
+        picture = not model.feature_width and _thumbnail(*of_name[name], (start + end) / 2, 320)
+        mistakes.append(mistake._asdict() | {"picture": picture})
+    logs = sorted(
+        folder.glob(f"logs/*/{CURVES_FILE}"), key=lambda p: (p.parent.name == "temporal", p)
+    )
+    curves = {path.parent.name: own for path in logs if (own := read_json(path))}
+    names = [*model.classes, "background"][: -1 if config.model.outputs == "clip" else None]
+    amounts = confusions(truth, found)[: len(names), : len(names)]
+    defaults = flattened(Config())
+    page = _TEMPLATES.get_template("page.html").render(
+        name=folder.name,
+        split=split,
+        clips=config.model.outputs == "clip",
+        metrics=metrics,
+        titles=TITLES,
+        colours=colours_of(model.classes),
+        doubts=list(doubts(dataset, config)),
+        curves=curves and _embedded(plots.draw_curves(curves)),
+        precision=_embedded(plots.draw_precision_recall(class_hits(truth, found), model.classes)),
+        confusions=_embedded(plots.draw_confusions(amounts, names)),
+        timelines=_embedded(draw_timelines(found[:TIMELINES], truth)),
+        shown=min(TIMELINES, len(found)),
+        mistakes=mistakes,
+        sample=_sample(videos, found, config),
+        settings={k: v for k, v in flattened(without_paths(config)).items() if v != defaults[k]},
+    )
+    write_text(folder / "report.html", page)

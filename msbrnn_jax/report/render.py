@@ -1,0 +1,129 @@
+"""A video with its results drawn on: the box, the label, and a timeline that moves."""
+
+import functools
+import math
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from msbrnn_jax.errors import InputError
+from msbrnn_jax.formats.clips import Frame, write_video
+from msbrnn_jax.formats.containers import probe
+from msbrnn_jax.formats.files import atomically, located
+from msbrnn_jax.formats.footage import BoxTrack
+from msbrnn_jax.formats.video import Converter, Resampled
+from msbrnn_jax.progress import progress
+from msbrnn_jax.report.style import colours_of, font_for, shortened
+from msbrnn_jax.results import Result
+from msbrnn_jax.segments import Segment, lanes
+from msbrnn_jax.threads import CORES, in_threads
+
+SHORTER_SIDES = 360, 540  # Smaller frames are enlarged, for the text, and larger ones shrunk.
+FASTEST_FPS = 30
+WINDOW_S = 12.0
+PANEL, BAND, OVERVIEW = 84, (26, 62), (70, 78)  # Pixels under the frame, and two ranges in them.
+DARK, TRACK, IDLE = "#151a22", "#2a3240", "#d5dae2"
+_ENCODING = {"preset": "superfast", "crf": "22", "colorspace": "smpte170m"}
+
+
+@functools.lru_cache(1024)
+def _lettering(text: str, size: int) -> Image.Image:
+    """Text as a mask, drawn once."""
+    font = ImageFont.truetype(font_for("" if text.isascii() else text).fname, size)
+    mask = Image.new("L", (math.ceil(font.getlength(text)) + 1, round(1.3 * size)))
+    ImageDraw.Draw(mask).text((0, 0), text, 255, font)
+    return mask
+
+
+class _Painter:
+    def __init__(self, result: Result, width: int, height: int) -> None:
+        self._result, self._width, self._height = result, width, height
+        self._colours, self._lanes = colours_of(result.classes), lanes(result.segments)
+        self._ends = [np.array([segment.end for segment in lane]) for lane in self._lanes]
+        self._boxes = None if result.boxes is None else BoxTrack(result.times, result.boxes)
+        self._window_s = min(WINDOW_S, result.duration_s)
+        self._blank = Image.new("RGB", (width, height + PANEL), DARK)
+        draw, scale = ImageDraw.Draw(self._blank), width / result.duration_s
+        for top, bottom in (BAND, OVERVIEW):
+            draw.rectangle((0, height + top, width, height + bottom), TRACK)
+        for _, start, end, label, *_ in result.segments:
+            corners = start * scale, height + OVERVIEW[0], end * scale, height + OVERVIEW[1]
+            draw.rectangle(corners, self._colours[label])
+
+    def _between(self, lane: int, start_s: float, end_s: float) -> list[Segment]:
+        first, last = self._ends[lane].searchsorted([start_s, end_s], "right")
+        return [one for one in self._lanes[lane][first : last + 1] if one.start <= end_s]
+
+    def paint(self, frame: Frame, seconds: float) -> Frame:
+        picture = self._blank.copy()
+        picture.paste(Image.fromarray(frame))
+        now = [one for n in range(len(self._lanes)) for one in self._between(n, seconds, seconds)]
+        draw = ImageDraw.Draw(picture)
+        if self._boxes:
+            left, top, width, height = self._boxes.at(np.array([seconds]))[0].tolist()
+            corners = np.multiply(
+                [left, top, left + width, top + height], [self._width - 1, self._height - 1] * 2
+            )
+            colour = self._colours[now[0].label] if now else IDLE
+            draw.rectangle(corners.tolist(), outline=colour, width=3 if now else 1)
+        for number, segment in enumerate(now):
+            text, top = (
+                _lettering(f"{shortened(segment.label)}  {segment.score:.2f}", 18),
+                10 + 34 * number,
+            )
+            draw.rounded_rectangle((10, top, 40 + text.width, top + 29), 5, DARK)
+            draw.rectangle((17, top + 6, 23, top + 23), self._colours[segment.label])
+            picture.paste("white", (31, top + 4), text)
+        self._timeline(picture, draw, seconds)
+        return np.asarray(picture)
+
+    def _timeline(self, picture: Image.Image, draw: ImageDraw.ImageDraw, seconds: float) -> None:
+        scale, left_s, under = (
+            self._width / self._window_s,
+            seconds - self._window_s / 2,
+            self._height,
+        )
+        step = (BAND[1] - BAND[0]) / max(len(self._lanes), 1)
+        for lane in range(len(self._lanes)):
+            top = under + BAND[0] + lane * step
+            for _, start, end, label, *_ in self._between(lane, left_s, left_s + self._window_s):
+                left, right = (
+                    max(0, (start - left_s) * scale),
+                    min(self._width, (end - left_s) * scale),
+                )
+                draw.rectangle((left, top, max(left, right - 1), top + step), self._colours[label])
+                if step >= 15 and right - left > 24:
+                    text = _lettering(shortened(label), 12)
+                    text = text.crop((0, 0, min(text.width, int(right - left) - 8), text.height))
+                    picture.paste("white", (int(left) + 4, int(top + step / 2) - 7), text)
+        middle, far = self._width // 2, seconds / self._result.duration_s * self._width
+        draw.line((middle, under + BAND[0] - 4, middle, under + BAND[1] + 2), "white", 2)
+        draw.line((far, under + OVERVIEW[0] - 3, far, under + OVERVIEW[1] + 3), "white", 2)
+        clock = _lettering(f"{int(seconds // 60)}:{math.floor(seconds % 60 * 10) / 10:04.1f}", 13)
+        picture.paste(IDLE, (middle - clock.width // 2, under + 4), clock)
+
+
+def render_video(
+    result: Result, video: str | Path, out: str | Path, fps: float | None = None
+) -> Path:
+    """Write a silent MP4 that browsers play. `fps` is the rate of a folder of frames."""
+    source, target = located(video), located(out)
+    if target.exists() and target.resolve() == source.resolve():
+        raise InputError(f"{target} is the video itself: choose another name.")
+    info = probe(source, fps)
+    side = np.clip(min(info.size), *SHORTER_SIDES) / max(1, max(info.aspect, 1 / info.aspect) / 3)
+    width, height = (
+        2 * round(side * max(ratio, 1) / 2) for ratio in (info.aspect, 1 / info.aspect)
+    )
+    rate = info.fps / math.ceil(info.fps / FASTEST_FPS - 0.01)
+    painter, convert = _Painter(result, width, height), Converter("rgb24", (height, width))
+    with progress("render", info.duration_s, "s") as bar, atomically(target) as draft:
+
+        def paint(numbered: tuple) -> Frame:
+            bar.update(1 / rate)
+            return painter.paint(convert(numbered[1]), numbered[0] / rate)
+
+        frames = in_threads(paint, enumerate(Resampled(source, rate, fps)), CORES)
+        write_video(draft, frames, rate, options=_ENCODING)
+    return target

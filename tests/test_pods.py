@@ -1,0 +1,154 @@
+"""Several hosts, interruptions, and remote storage."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import fsspec
+import jax
+import numpy as np
+import pytest
+from support import metrics_of, succeeds, train_flags, write_features
+
+from msbrnn_jax import Detector
+from msbrnn_jax.formats.files import UPLOADING, atomically, finished, located
+from msbrnn_jax.formats.model import load_model
+
+SHORT = {"streams.steps": 8, "temporal.steps": 4, "streams.learning_rate": 0.001}
+
+
+def started(arguments, hosts=1, devices=2, **options):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        meeting = [
+            f"--hosts.coordinator=127.0.0.1:{free.getsockname()[1]}",
+            f"--hosts.count={hosts}",
+        ]
+    return [
+        subprocess.Popen(
+            [sys.executable, "-m", "msbrnn_jax", *map(str, arguments)]
+            + [*meeting, f"--hosts.index={index}"] * (hosts > 1),
+            env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
+            **options,
+        )
+        for index in range(hosts)
+    ]
+
+
+def ended(processes):
+    try:
+        return [process.wait(600) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def wait_for(folder, pattern, processes):
+    while not any(folder.glob(pattern)):
+        assert all(process.poll() is None for process in processes), f"{pattern} never appeared"
+        time.sleep(0.002)
+
+
+def assert_same_run(found, expected):
+    weights = (jax.tree.leaves(load_model(run).weights) for run in (found, expected))
+    for ours, theirs in zip(*weights, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=2e-4)
+    for split, metrics in metrics_of(expected).items():
+        for key in ("midpoint_map", "f1@50", "frame_accuracy", "videos"):
+            assert metrics_of(found)[split][key] == pytest.approx(metrics[key])
+
+
+@pytest.fixture(scope="module")
+def alone(shop, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    succeeds(*train_flags(shop, folder, SHORT))
+    return folder
+
+
+def test_two_hosts_end_as_one_does_with_fewer_videos_than_devices(alone, shop, tmp_path):
+    assert ended(started(train_flags(shop, tmp_path / "run", SHORT), hosts=2)) == [0, 0]
+    assert_same_run(tmp_path / "run", alone)
+    detect = "detect", alone, shop / "videos", "--out"
+    assert ended(started([*detect, tmp_path / "two"], hosts=2)) == [0, 0]
+    succeeds(*detect, tmp_path / "one")
+    for name in ("detections.csv", "durations.csv"):
+        assert (tmp_path / "two" / name).read_text() == (tmp_path / "one" / name).read_text()
+
+
+def killed(when):
+    return pytest.param(when, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        "stages/streams/checkpoints/3",
+        killed("cache/clips/.partial-*"),
+        killed("stages/streams/checkpoints/.partial-*/4"),
+        killed("stages/streams/.partial-*"),
+        killed("cache/features/*/*.npz"),
+        killed("stages/temporal/checkpoints/.partial-*/2"),
+        killed(".partial-*/model*"),
+        killed("predictions/train"),
+    ],
+)
+def test_a_killed_run_resumes_on_another_number_of_devices(alone, shop, tmp_path, when):
+    often = {
+        "streams.checkpoint_s": 0,
+        "temporal.checkpoint_s": 0,
+        "data.cache": tmp_path / "cache",
+    }
+    flags = train_flags(shop, tmp_path, SHORT | often)
+    processes = started(flags, devices=2)
+    wait_for(tmp_path, when + "*" * ("/." in when and when[-1] != "*"), processes)
+    processes[0].kill()
+    assert ended(processes) == [-signal.SIGKILL]
+    assert not (tmp_path / "metrics.json").exists()
+    succeeds(*flags)
+    assert_same_run(tmp_path, alone)
+
+
+@pytest.mark.parametrize("hosts", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_sigterm_saves_and_exits(tmp_path, hosts):
+    flags = *write_features(tmp_path), "--temporal.steps=1000000", "--temporal.checkpoint_s=9999"
+    flags = "train", *flags, f"--workdir={tmp_path / 'run'}"
+    processes = started(flags, hosts, stderr=subprocess.PIPE, text=True)
+    next(line for line in processes[0].stderr if "temporal" in line)
+    processes[-1].terminate()
+    assert "Terminated. Saved step" in processes[0].communicate()[1]
+    assert ended(processes) == [143] * hosts
+    assert len(list(tmp_path.glob("run/stages/temporal/checkpoints/[0-9]*"))) == 1
+
+
+@pytest.fixture
+def bucket():
+    """An object store in memory, reached as gs:// is: by URL, through fsspec."""
+    yield "memory://bucket"
+    fsspec.filesystem("memory").rm("/bucket", recursive=True)
+
+
+def test_data_cache_run_and_results_can_all_be_remote(alone, shop, bucket):
+    fsspec.filesystem("memory").put(str(shop), "/bucket/data", recursive=True)
+    data, run = located(f"{bucket}/data"), located(f"{bucket}/run")
+    often = {"data.cache": f"{bucket}/cache", "streams.checkpoint_s": 0}
+    succeeds(*train_flags(data, run, SHORT | often))
+    assert_same_run(run, alone)
+    assert any(run.glob("logs/streams/events.*")) and not (run / "stages").exists()
+    succeeds("detect", run, data / "videos", "--out", f"{bucket}/out")
+    found = Detector.load(run).detect(data / "videos" / "synthetic_04.mp4")
+    written = located(f"{bucket}/out/segments.csv").read_text()
+    assert written.count("synthetic_04") == len(found.segments)
+
+
+def test_a_half_uploaded_folder_does_not_count(bucket):
+    folder = located(f"{bucket}/model")
+    for name in ("stale", UPLOADING):
+        (folder / name).write_text("")
+    assert not finished(folder)
+    with atomically(folder) as draft:
+        draft.mkdir()
+        (draft / "whole").write_text("")
+    assert finished(folder) and [path.name for path in folder.iterdir()] == ["whole"]

@@ -1,0 +1,181 @@
+"""Variants of the model on video: live use, users' boxes, two-stream clips, and extraction."""
+
+import shutil
+
+import av
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import (
+    TINY,
+    drifting,
+    fails,
+    metrics_of,
+    randomised,
+    small_head,
+    succeeds,
+    train_flags,
+)
+
+from msbrnn_jax import Detector, InputError, read_frames, read_labels
+from msbrnn_jax.config import Model, Reading, changed
+from msbrnn_jax.formats.boxes import read_boxes
+from msbrnn_jax.formats.clips import write_video
+from msbrnn_jax.formats.footage import Footage
+from msbrnn_jax.formats.model import load_model
+from msbrnn_jax.models.streams import Streams, blank_views
+from msbrnn_jax.pipeline import Encoder
+from msbrnn_jax.training.objectives import cross_entropy
+
+
+@pytest.mark.parametrize(
+    ("head", "reached"),
+    [
+        ("none", [10]),
+        ("forward_lstm", range(10, 21)),
+        ("backward_lstm", range(11)),
+        ("bilstm", range(21)),
+        ("tcn", range(4, 17)),
+    ],
+)
+def test_each_head_looks_where_it_should(head, reached):
+    network, real = small_head(3, head=head), jnp.ones((1, 21), bool)
+    inputs = jax.random.normal(jax.random.key(0), (1, 21, 5))
+    variables = randomised(network.init(jax.random.key(0), inputs, real))
+    apply = jax.jit(lambda x: network.apply(variables, x, real))
+    change = apply(inputs.at[0, 10].add(30)) - apply(inputs)
+    assert np.flatnonzero(abs(change).sum((0, 1, 3))).tolist() == list(reached)
+
+
+def test_the_smoothing_loss_is_truncated():
+    logits = jnp.log(jnp.array([[0.5, 0.5], [0.2, 0.8], [1e-6, 1 - 1e-6]]))[None, None]
+    extra = [cross_entropy(logits, jnp.ones((1, 3), int), weight) for weight in (0.0, 2.0)]
+    expected = [0, np.log(0.4) ** 2 + np.log(1.6) ** 2, 16 + np.log(1 / 0.8) ** 2]
+    np.testing.assert_allclose(np.subtract(*extra[::-1])[0], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("backbone", ["small", "resnet18", "vgg16"])
+def test_rematerialising_keeps_the_weights_and_saves_less(backbone):
+    model = Model(backbone, image_size=64, streams=("box_rgb",))
+    views = {"box_rgb": blank_views(model, 1)["box_rgb"].repeat(1024, 0)}
+    weights = jax.eval_shape(Streams(model).init, jax.random.key(0), views)
+
+    def saved(streams):
+        def residuals(weights):
+            return jax.vjp(
+                lambda w: streams.apply(w, views, True, mutable="batch_stats")[0], weights
+            )[1]
+
+        return sum(x.size for x in jax.tree.leaves(jax.eval_shape(residuals, weights)))
+
+    assert saved(Streams(model, rematerialise=True)) < saved(Streams(model)) / 2
+
+
+def test_live_scores_are_the_offline_ones_and_come_in_time(run, shop):
+    model, video = load_model(run), shop / "videos" / "synthetic_04.mp4"
+    with pytest.raises(InputError, match="looks ahead"):
+        Detector(model).live()
+    detector = Detector(
+        model._replace(config=changed(model.config, model={"head": "forward_lstm"}))
+    )
+    offline = detector.detect(video)
+    with av.open(video) as container:
+        decoded = [(frame.time, frame) for frame in container.decode(video=0)]
+    for frames, tolerance in ((decoded, 1e-4), (read_frames(video), 0.1)):
+        live, found = detector.live(), []
+        for seconds, frame in frames:
+            now = live.push(frame, 1000 + seconds)
+            assert all(seconds - p.time <= live.delay_s + 1 / 15 + 1e-6 for p in now)
+            found += now
+        last = live.finish()
+        assert len(last) <= 1
+        times, _, scores = zip(*found, *last, strict=True)
+        np.testing.assert_allclose(times, offline.times)
+        np.testing.assert_allclose(scores, offline.scores, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,-1,16,12,32,24,0.9,-1,-1,-1\n31,-1,48,12,16,24,1\n31,-1,64,12,16,24,1\n",
+        "Boxes\n\nFrame;X1;Y1;X2;Y2\n30;48;12;80;36\n0;16;12;48;36\n",
+        "video,time,left,top,width,height\nSYNTHETIC_04.mp4,0,.1,.1,.2,.2\nsynthetic_04,2,.3,.1,.2,.2",
+    ],
+)
+def test_users_boxes_replace_the_tracker(run, shop, tmp_path, text):
+    (tmp_path / "boxes.txt").write_text(text)
+    result = Detector.load(run).detect(shop / "videos" / "synthetic_04.mp4", tmp_path / "boxes.txt")
+    expected = [(left, 0.1, 0.2, 0.2) for left in (0.1, 0.2, 0.3, 0.3)]
+    np.testing.assert_allclose(result.boxes[0:12:3], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("other.txt", "1,1,5,5,9,9", "no boxes for v"),
+        ("v.txt", "1,1,500,500,9,9", "outside"),
+        ("v.txt", "1,1,5,5,9,9\n2,1,5,5,-9,9", "line 2: the box has a negative"),
+        ("v.txt", "9000,1,5,5,9,9", "past the end"),
+        ("v.txt", "a,b\n1,2", "neither MOT"),
+    ],
+)
+def test_bad_boxes_are_named(shop, tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_boxes(tmp_path, {"v": shop / "videos" / "synthetic_04.mp4"}, Reading())
+
+
+def test_two_stream_classifies_a_folder_a_class_with_own_backbone_and_boxes(tmp_path, capsys):
+    (tmp_path / "boxes").mkdir()
+    for name, way in (("left", -1), ("right", 1)):
+        (tmp_path / "videos" / name).mkdir(parents=True)
+        for number in range(4):
+            grey = drifting(48, 64, 16 + number, way * (1 + number / 4), number / 4)
+            path = tmp_path / "videos" / name / f"{name}{number}.mp4"
+            write_video(path, np.repeat(grey[..., None], 3, -1), 15)
+            (tmp_path / "boxes" / f"{path.stem}.txt").write_text("1,1,8,8,32,32,1")
+    own = {"model.backbone": "own_networks:Pooling", "streams.steps": 20, "temporal.steps": 40}
+    own |= {"data.videos": tmp_path / "videos", "data.boxes": tmp_path / "boxes", "data.folds": 2}
+    own |= {"workdir": tmp_path / "runs", "temporal.learning_rate": 0.01, "model.fusion": "svm"}
+    flags = [f"--{key}={value}" for key, value in (TINY | own).items()]
+    succeeds("ablate", "--config=two_stream", *flags, "--data.fold=0", "--vary=model.fusion=mean")
+    assert len(list((tmp_path / "runs" / "shared").iterdir())) == 2  # Each stream trained once.
+    for run in (tmp_path / "runs").glob("*/seed0"):
+        assert metrics_of(run)["test"]["accuracy"] == 100
+        assert ("svm" in load_model(run).weights["head"]) == (run.parent.name == "base")
+    detect = "detect", run, tmp_path / "videos", "--out", tmp_path / "out"
+    assert "--boxes" in fails(capsys, *detect)
+    succeeds(*detect, "--boxes", tmp_path / "boxes")
+    found = read_labels(tmp_path / "out" / "segments.csv")
+    assert [row.label for row in found] == ["left"] * 4 + ["right"] * 4
+
+
+def test_extracted_features_train_a_head(run, shop, tmp_path, capsys):
+    command = "extract", run, shop / "videos", "--labels", shop / "labels.csv", "--out"
+    succeeds(*command, tmp_path / "layout")
+    model = load_model(run)
+    (expected,) = Encoder(model.config, model.weights["streams"]).encode(
+        [Footage(shop / "videos" / "synthetic_00.mp4")]
+    )
+    stored = np.load(tmp_path / "layout" / "features" / "synthetic_00.npy")
+    np.testing.assert_array_equal(stored, expected.vectors.T)
+    lines = (tmp_path / "layout" / "groundTruth" / "synthetic_00.txt").read_text().splitlines()
+    assert len(lines) == stored.shape[1]
+    head = [flag for flag in train_flags(shop, tmp_path / "run") if "chunks" not in flag][3:]
+    succeeds("train", f"--data.features={tmp_path / 'layout'}", *head, "--temporal.steps=200")
+    assert metrics_of(tmp_path / "run")["test"]["midpoint_map"] > 60
+    assert load_model(tmp_path / "run").config.chunks.fps == 3
+    shutil.copytree(tmp_path / "layout" / "groundTruth", tmp_path / "theirs" / "groundTruth")
+    assert "from elsewhere" in fails(capsys, *command, tmp_path / "theirs")
+
+
+def test_every_device_takes_videos_and_the_order_is_kept(run, shop, monkeypatch):
+    videos = {path.stem: path for path in sorted((shop / "videos").iterdir())[:3]}
+    detector, used = Detector.load(run), []
+    alone, original = list(detector.detect_each(videos)), Encoder._encode_on
+    monkeypatch.setattr("msbrnn_jax.pipeline.workers", lambda: jax.devices()[:2])
+    monkeypatch.setattr(Encoder, "_encode_on", lambda *a: used.append(a[1]) or original(*a))
+    for one, two in zip(alone, detector.detect_each(videos), strict=True):
+        np.testing.assert_allclose(two.scores, one.scores, atol=1e-5)
+    assert used == jax.devices()[:2]
