@@ -19,7 +19,7 @@ from msbrnn_jax.stages import run_folder, train_detector
 log = logging.getLogger(__name__)
 
 # The figures of the Markdown table. The CSV file has all of them.
-HEADLINES = ("accuracy", "midpoint_map", "map@0.5", "f1@50")
+HEADLINES = ("accuracy", "ov20_map", "ovaa_map", "midpoint_map", "map@0.5", "f1@50")
 
 
 def _runs(config: Config, name: str, seeds: Sequence[int]) -> list[Config]:

@@ -12,6 +12,7 @@ from msbrnn_jax.formats.files import located
 from msbrnn_jax.formats.footage import Footage, is_features
 from msbrnn_jax.formats.model import SavedModel, load_model
 from msbrnn_jax.formats.names import find_features, find_videos
+from msbrnn_jax.formats.stills import PICTURE_SUFFIXES
 from msbrnn_jax.live import Live
 from msbrnn_jax.methods import method_of
 from msbrnn_jax.pipeline import Advance
@@ -22,6 +23,8 @@ Place = str | Path
 
 def find_inputs(model: SavedModel, places: Sequence[Place], fps: float | None) -> dict[str, Path]:
     """The videos in some files and folders, or the features if that is what the model takes."""
+    if model.takes_images:
+        return find_videos(places, suffixes=PICTURE_SUFFIXES)
     return find_features(places) if model.feature_width else find_videos(places, bool(fps))
 
 

@@ -1,5 +1,8 @@
 """The errors that are shown to users as one line, with no traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InputError(ValueError):
     """A file or setting cannot be used. The message names it, the cause and the fix."""
@@ -11,3 +14,12 @@ class Terminated(BaseException):
 
 class DivergedError(ArithmeticError):
     """Training stopped because the loss or the weights were no longer finite."""
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Say which file an error about arrays came from."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None

@@ -16,9 +16,10 @@ class GivenFeatures:
 
     def __init__(self, config: Config, width: int) -> None:
         self._sampling, self._width = Sampling.of(config), width
+        self._people = config.method == "key_actors"
 
     def read(self, footage: Footage) -> Encoded:
-        rows = read_features(footage.path, self._width)
+        rows = read_features(footage.path, self._width, self._people)
         fps = footage.fps or stated_fps(footage.path) or self._sampling.fps
         nearest = np.arange(0, len(rows) - 1e-6, self._sampling.stride_s * fps).round().astype(int)
         return Encoded(rows.take(nearest, 0, mode="clip"), round(len(rows) / fps, 6))

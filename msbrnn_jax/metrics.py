@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -134,6 +134,30 @@ def detection_metrics(truth: Sequence[Segment], detections: Sequence[Segment]) -
         for key in ("midpoint_ap", *(f"ap@{least}" for least in MAP_IOUS))
     }
     return means | {"per_class": per_class}
+
+
+def mean_ap_by(
+    truth: Sequence[Segment],
+    detections: Sequence[Segment],
+    accepts: Callable[[Segment, Segment, float], bool],
+) -> float | None:
+    """mAP under another rule, which is given a detection, a true action and their IoU."""
+    actual, found = (grouped(judged(truth, side), "label") for side in (truth, detections))
+    aps = []
+    for name in (name for name in class_names(truth) if name in actual):
+        of_video, taken, hits = grouped(sorted(actual[name]), "video"), set[Segment | None](), []
+        intervals = {video: _Intervals([r[1:3] for r in rows]) for video, rows in of_video.items()}
+        for one in sorted(found.get(name, []), key=lambda one: (-one.score, one)):
+            near = intervals[one.video].by_overlap(*one[1:3]) if one.video in intervals else []
+            rows = (
+                of_video[one.video][at]
+                for iou, at in near
+                if accepts(one, of_video[one.video][at], iou + SLACK)
+            )
+            taken.add(hit := next((row for row in rows if row not in taken), None))
+            hits.append(hit is not None)
+        aps.append(average_precision(np.array(hits, bool), len(actual[name])))
+    return _mean(aps)
 
 
 def _mean(values: Sequence[float]) -> float | None:

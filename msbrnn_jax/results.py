@@ -11,18 +11,24 @@ import numpy as np
 from jaxtyping import Float
 
 from msbrnn_jax.segments import (
+    CONFIDENT,
     Segment,
     Timeline,
     decode_clip,
     decode_detections,
     decode_independent,
     decode_segments,
+    suppress,
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The last column of `scores` is background. `boxes` are shares of the frame."""
+    """The last column of `scores` is background. `boxes` are shares of the frame.
+
+    The actom model gives `candidates`, best first: class number, score, start, actoms and end.
+    The key actor model gives `actors`: at each chunk, who (or -1) and the attention on them.
+    """
 
     video: str
     classes: Sequence[str]
@@ -31,25 +37,48 @@ class Result:
     duration_s: float
     outputs: str = "exclusive"
     boxes: Float[np.ndarray, "chunks 4"] | None = None
+    candidates: Float[np.ndarray, "found _"] | None = None
+    actors: Float[np.ndarray, "chunks 2"] | None = None
 
     @property
     def times(self) -> Float[np.ndarray, " chunks"]:
         """The time of each row of `scores`, in seconds."""
         return np.arange(len(self.scores)) * self.stride_s
 
+    def chunk_at(self, seconds: float) -> int:
+        return min(round(seconds / self.stride_s), len(self.scores) - 1)
+
     @cached_property
     def detections(self) -> list[Segment]:
         """Candidates, best first, down to very unlikely ones: for ranking and mAP."""
+        if self.candidates is not None:
+            rows = self.candidates.tolist()
+            return [Segment(self.video, r[2], r[-1], self.classes[int(r[0])], r[1]) for r in rows]
         decode = decode_clip if self.outputs == "clip" else decode_detections
         return decode(self.scores, self._timeline, self.classes)
 
     @cached_property
     def segments(self) -> list[Segment]:
         """What happened when, in order of time."""
+        if self.candidates is not None:
+            return [self.detections[number] for number in self._accepted]
         if self.outputs == "clip":
             return self.detections[:1]
         decode = decode_independent if self.outputs == "independent" else decode_segments
         return decode(self.scores, self._timeline, self.classes)
+
+    @property
+    def actoms(self) -> list[list[float]]:
+        """The times of each segment's actoms, if the method finds them."""
+        return [] if self.candidates is None else self.candidates[self._accepted, 3:-1].tolist()
+
+    @cached_property
+    def _accepted(self) -> list[int]:
+        """The confident candidates that no better one of another class explains, in time order."""
+        assert self.candidates is not None
+        sure = self.candidates[self.candidates[:, 1] > CONFIDENT]
+        kept = suppress(sure[:, [2, -1]], sure[:, 1], 1 if self.outputs == "independent" else 0.5)
+        return sorted(kept, key=lambda number: sure[number, 2])
 
     @property
     def _timeline(self) -> Timeline:

@@ -15,7 +15,7 @@ from msbrnn_jax.data.cache import cache_folder, digest, file_digest
 from msbrnn_jax.data.dataset import Dataset
 from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.arrays import load_arrays, save_arrays
-from msbrnn_jax.formats.files import finished, is_remote, read_json, remove, write_json
+from msbrnn_jax.formats.files import existing, finished, is_remote, read_json, remove, write_json
 from msbrnn_jax.formats.model import check_version, without_paths
 from msbrnn_jax.formats.names import some
 from msbrnn_jax.formats.settings import flattened
@@ -45,6 +45,10 @@ def _identity(config: Config, dataset: Dataset) -> dict[str, Any]:
         "data.labels": digest(labels),
         "model.weights": weights and file_digest(cache_folder(config.data.cache), weights),
     }
+    if config.data.actoms:
+        contents["data.actoms"] = file_digest(
+            cache_folder(config.data.cache), existing(config.data.actoms)
+        )
     settings = {k: v for k, v in flattened(without_paths(config)).items() if k not in FREE_SETTINGS}
     record = {"format_version": FORMAT_VERSION, "settings": settings, "contents": contents}
     return json.loads(json.dumps(record))

@@ -221,3 +221,19 @@ def decode_clip(
     means = zip(classes, scores.mean(0, dtype=float).tolist(), strict=False)
     whole = (Segment(timeline.video, timeline.start_s, timeline.end_s, *mean) for mean in means)
     return sorted(whole, key=lambda segment: -segment.score)
+
+
+def suppress(spans: Float[np.ndarray, "found 2"], scores: np.ndarray, overlap: float) -> list[int]:
+    """The indices of the spans, best first, that share little of the shorter with a better one."""
+    order = spans[:, 0].argsort()
+    starts, ends = spans[order].T
+    alive, longest, kept = np.ones(len(spans), bool), (ends - starts).max(initial=0), []
+    for at in np.argsort(-scores[order], kind="stable").tolist():
+        if alive[at]:
+            kept.append(int(order[at]))
+            near = slice(*starts.searchsorted([starts[at] - longest, ends[at]]))
+            shared = np.minimum(ends[near], ends[at]) - np.maximum(starts[near], starts[at])
+            alive[near] &= shared <= overlap * np.minimum(
+                ends[near] - starts[near], ends[at] - starts[at]
+            )
+    return kept

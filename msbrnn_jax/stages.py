@@ -15,12 +15,12 @@ from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.annotations.intervals import SPLITS
 from msbrnn_jax.formats.files import absolute, read_json, write_json
 from msbrnn_jax.formats.model import SavedModel, load_model, save_model
-from msbrnn_jax.formats.predictions import write_predictions
 from msbrnn_jax.methods import method_of
 from msbrnn_jax.metrics import Metrics
+from msbrnn_jax.report.exports import write_results
 from msbrnn_jax.report.page import write_report
 from msbrnn_jax.report.timeline import save_timelines
-from msbrnn_jax.results import Result, pooled
+from msbrnn_jax.results import Result
 from msbrnn_jax.runs import Run, as_begun, open_run
 
 log = logging.getLogger(__name__)
@@ -45,15 +45,14 @@ def train_detector(config: Config, shared: Path | None = None) -> dict[str, Metr
         config = changed(config, data={"cache": str((shared or folder) / "cache")})
     if config.data.folds and config.data.fold is None:
         raise InputError("Choose a data.fold, or run them all with msbrnn train or msbrnn ablate.")
-    dataset = load_dataset(config.data, config.seed, hosts.shared)
+    dataset = load_dataset(config.data, config.seed, hosts.shared, config.method == "key_actors")
     config = resolved(as_begun(config, folder), dataset)
     with open_run(folder, config, dataset, shared) as run:
         _describe(config, dataset)
         if not run.has("model"):
             hosts.once(lambda: (folder / "metrics.json").unlink(missing_ok=True))
-            untrained = SavedModel(
-                config, dataset.classes, {}, dataset.feature_width, bool(config.data.boxes)
-            )
+            inputs = dataset.feature_width, bool(config.data.boxes), bool(config.data.images)
+            untrained = SavedModel(config, dataset.classes, {}, *inputs)
             weights = method_of(config).train(run, untrained, dataset)
             hosts.once(partial(save_model, run.model, untrained._replace(weights=weights)))
         run.drop_stages()
@@ -90,7 +89,7 @@ def _evaluate(run: Run, model: SavedModel, dataset: Dataset) -> None:
     def write() -> None:
         metrics = {}
         for split, found in results.items():
-            write_predictions(run.folder / "predictions" / split, *pooled(found))
+            write_results(run.folder / "predictions" / split, found)
             metrics[split] = method.evaluate(model, dataset.split(split), found)
         save_timelines(run.folder / "timeline.png", found[:TIMELINES], dataset.truth(split))
         write_report(run.folder, model, dataset, results, metrics)

@@ -72,6 +72,18 @@ def shop(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def rgb_video(shop, tmp_path_factory):
+    """A video stored as lossless RGB, so that its frames as arrays are all that it holds."""
+    from msbrnn_jax import read_frames
+    from msbrnn_jax.formats.clips import write_video
+
+    path = tmp_path_factory.mktemp("rgb") / "rgb.mp4"
+    frames = [frame for _, frame in read_frames(shop / "videos" / "synthetic_04.mp4")]
+    write_video(path, frames[:100], 15, "libx264rgb", {"qp": "0"})
+    return path
+
+
+@pytest.fixture(scope="session")
 def run(shop, tmp_path_factory):
     from support import train_flags
 

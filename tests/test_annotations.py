@@ -63,18 +63,21 @@ FILES = [
     ("cam.srt", "1\n00:00:00,500 --> 00:00:01,200\nwalk\n\n2\n0:02,0 --> 0:02,5\n<i>sit down</i>"),
     (
         "a.csv",
-        "Time offset (s),10\n\nTime,Media file path,Subject,Behavior,Status\n10.5,cam.avi,,walk,START\n"
+        "Time offset (s),10\n\nTime,Media file path,Subject,Behavior,Status\n"
+        "10.5,cam.avi,,walk,START\n"
         "11.2,cam.avi,,walk,STOP\n12,cam.avi,x,sit down,START\n12.5,cam.avi,x,sit down,STOP",
     ),
     (
         "a.csv",
-        "Observation id,Source,Media duration (s),Subject,Behavior,Behavior type,Start (s),Stop (s)\n"
+        "Observation id,Source,Media duration (s),Subject,Behavior,"
+        "Behavior type,Start (s),Stop (s)\n"
         "o,player #1:first.mp4;cam.mp4,60.0;3.0,,walk,STATE,60.5,61.2\n"
         "o,player #1:first.mp4;cam.mp4,60.0;3.0,,sit down,STATE,62,62.5",
     ),
     (
         "a.csv",
-        "# CSV_HEADER = metadata_id,file_list,temporal_segment_start,temporal_segment_end,metadata\n"
+        "# CSV_HEADER = metadata_id,file_list,temporal_segment_start,"
+        "temporal_segment_end,metadata\n"
         '"1","[""cam.mp4""]",0.5,1.2,"{""Activity"":""walk""}"\n'
         '"2","[""cam.mp4""]",2,2.5,"{""Activity"":""sit down""}"\n',
     ),
@@ -145,10 +148,13 @@ def test_a_workbook_with_clock_cells_and_a_sheet_of_notes(tmp_path):
         sheet = workbook.create_sheet("coding")
         for row in (["Study 1"], [], ["Video", "Start", "End", "Label"], [12, *times, "walk"]):
             sheet.append(row)
+        sheet.append([None, 80, 81, "run"])
+        sheet.merge_cells("A4:A5")
         workbook.save(tmp_path / "a.xlsx")
         return read_labels(tmp_path / "a.xlsx")
 
-    assert book(datetime.time(0, 1, 5, 500000), 70)[0][:4] == ("12", 65.5, 70, "walk")
+    rows = [row[:4] for row in book(datetime.time(0, 1, 5, 500000), 70)]
+    assert rows == [("12", 65.5, 70, "walk"), ("12", 80, 81, "run")]
     with pytest.raises(InputError, match="hours and minutes"):
         book(datetime.time(1, 5), datetime.time(1, 10))
 

@@ -135,8 +135,8 @@ def test_a_batch_passes_bad_videos_skips_finished_ones_and_keeps_corrections(
     assert dict(csv.reader((out / "durations.csv").read_text().splitlines()))["c"] == "1.0"
 
 
-def test_a_folder_of_frames_is_a_video(run, shop, tmp_path, capsys):
-    video, frames = shop / "videos" / "synthetic_04.mp4", tmp_path / "take.1"
+def test_a_folder_of_frames_is_a_video(run, rgb_video, tmp_path, capsys):
+    video, frames = rgb_video, tmp_path / "take.1"
     frames.mkdir()
     for number, (_, frame) in enumerate(read_frames(video), 1):
         Image.fromarray(frame).save(frames / f"img{number}.png", compress_level=1)
@@ -145,7 +145,7 @@ def test_a_folder_of_frames_is_a_video(run, shop, tmp_path, capsys):
     assert {row.video for row in read_labels(tmp_path / "out" / "segments.csv")} == {"take.1"}
     detector = Detector.load(run)
     np.testing.assert_allclose(
-        detector.detect(frames, fps=15).scores, detector.detect(video).scores, atol=0.1
+        detector.detect(frames, fps=15).scores, detector.detect(video).scores, atol=1e-6
     )
 
 

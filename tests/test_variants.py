@@ -72,18 +72,17 @@ def test_rematerialising_keeps_the_weights_and_saves_less(backbone):
     assert saved(Streams(model, rematerialise=True)) < saved(Streams(model)) / 2
 
 
-def test_live_scores_are_the_offline_ones_and_come_in_time(run, shop):
+def test_live_scores_are_the_offline_ones_and_come_in_time(run, shop, rgb_video):
     model, video = load_model(run), shop / "videos" / "synthetic_04.mp4"
     with pytest.raises(InputError, match="looks ahead"):
         Detector(model).live()
     detector = Detector(
         model._replace(config=changed(model.config, model={"head": "forward_lstm"}))
     )
-    offline = detector.detect(video)
     with av.open(video) as container:
         decoded = [(frame.time, frame) for frame in container.decode(video=0)]
-    for frames, tolerance in ((decoded, 1e-4), (read_frames(video), 0.1)):
-        live, found = detector.live(), []
+    for frames, path in ((decoded, video), (read_frames(rgb_video), rgb_video)):
+        offline, live, found = detector.detect(path), detector.live(), []
         for seconds, frame in frames:
             now = live.push(frame, 1000 + seconds)
             assert all(seconds - p.time <= live.delay_s + 1 / 15 + 1e-6 for p in now)
@@ -92,7 +91,7 @@ def test_live_scores_are_the_offline_ones_and_come_in_time(run, shop):
         assert len(last) <= 1
         times, _, scores = zip(*found, *last, strict=True)
         np.testing.assert_allclose(times, offline.times)
-        np.testing.assert_allclose(scores, offline.scores, atol=tolerance)
+        np.testing.assert_allclose(scores, offline.scores, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,15 @@ COMMANDS: dict[str, tuple[str, dict[str, Any]]] = {
             **_HOSTS,
         },
     ),
+    "sync": (
+        "Align two recordings of one action, from any viewpoints. It also takes train's flags.",
+        {
+            "first": {"metavar": "A", "help": "a video, or .npy features or points"},
+            "second": {"metavar": "B"},
+            "--out": _needed("CSV", "for the matching times; the plot goes beside it"),
+            "--fps": _FPS | {"nargs": "+", "default": [], "help": "of features: one, or one each"},
+        },
+    ),
     "memory": (
         "Plot mAP against the seconds of context that the head may use.",
         {
@@ -114,7 +123,7 @@ def parse_arguments(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
             command.add_argument(flag, **details)
     known, others = parser.parse_known_args(arguments)
     options = vars(known)
-    if (name := options.pop("command")) == "check":
+    if (name := options.pop("command")) in ("check", "sync"):
         options["flags"] = others
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")

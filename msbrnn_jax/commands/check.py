@@ -34,7 +34,7 @@ def run(videos: str | None, labels: str | None, reading: Reading, flags: Sequenc
     for handler in logging.getLogger("msbrnn_jax").handlers:
         if isinstance(handler, logging.StreamHandler):
             handler.setStream(sys.stdout)
-    dataset, problems = examine(config.data, config.seed, None)
+    dataset, problems = examine(config.data, config.seed, None, config.method == "key_actors")
     if any(video.split != "test" for video in dataset.videos):
         config = resolved(config, dataset)
         for doubt in doubts(dataset, config):

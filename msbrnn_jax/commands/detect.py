@@ -12,9 +12,8 @@ from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.files import absolute
 from msbrnn_jax.formats.footage import Footage
 from msbrnn_jax.formats.model import load_model, model_folder
-from msbrnn_jax.formats.predictions import write_predictions
 from msbrnn_jax.pipeline import Advance
-from msbrnn_jax.report.exports import write_bouts, write_export
+from msbrnn_jax.report.exports import write_bouts, write_export, write_results
 from msbrnn_jax.results import Result, pooled
 
 RENDERED = "rendered"
@@ -32,8 +31,8 @@ def run(
 ) -> None:
     with hosts.joined(among) as leading:
         saved, folder = load_model(model), absolute(out)
-        if render and saved.feature_width:
-            raise InputError("--render needs videos, but the model takes features.")
+        if render and (saved.feature_width or saved.takes_images):
+            raise InputError("--render needs videos, but the model takes features or images.")
         paths = find_inputs(saved, videos, fps)
         own = [name for name, path in paths.items() if folder / RENDERED in path.parents]
         paths = {name: path for name, path in paths.items() if name not in own} or paths
@@ -54,8 +53,8 @@ def run(
 
 
 def _write(out: Path, results: list[Result], paths: dict[str, Path], export: Sequence[str]) -> None:
-    detections, segments, durations_s = pooled(results)
-    write_predictions(out, detections, segments, durations_s)
+    detections, segments, _ = pooled(results)
+    write_results(out, results)
     print(f"{len(segments)} actions in {len(results)} videos: {out / 'segments.csv'}")
     print(f"{len(detections)} ranked candidates: {out / 'detections.csv'}")
     print(f"Counts and durations: {write_bouts(out, results)}")

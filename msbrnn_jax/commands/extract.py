@@ -38,7 +38,7 @@ def run(
         paths, folder = find_videos(videos, bool(reading.fps)), absolute(out)
         truth = _truth(labels, videos, reading, paths) if labels else {}
         saved = load_model(model) if located(model).is_dir() else _frozen(model, paths, reading)
-        if "streams" not in saved.weights:
+        if saved.feature_width or saved.takes_images:
             raise InputError(f"{model} has no streams to extract features with.")
         footage, stride_s = (
             footage_for(saved, paths, boxes, reading.fps),
@@ -49,7 +49,7 @@ def run(
         def extract(
             share: Mapping[str, Footage], advance: Advance
         ) -> Iterator[Record | InputError]:
-            encoder = Encoder(saved.config, saved.weights["streams"])
+            encoder = Encoder(saved.config, saved.weights.get("streams", {}))
             for name, found in zip(
                 share, encoder.encode(list(share.values()), advance=advance), strict=True
             ):
@@ -105,7 +105,7 @@ def _claim(folder: Path, model: SavedModel) -> str:
     config = model.config
     settings = dataclasses.asdict(config.chunks), dataclasses.asdict(config.motion)
     key = digest(
-        weights_digest(model.weights["streams"]),
+        weights_digest(model.weights.get("streams", {})),
         settings,
         config.model.image_size,
         config.model.streams,

@@ -14,11 +14,12 @@ from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.annotations import mstcn
 from msbrnn_jax.formats.boxes import read_boxes
 from msbrnn_jax.formats.containers import VideoInfo
-from msbrnn_jax.formats.features import feature_width
+from msbrnn_jax.formats.features import feature_width, people_shape
 from msbrnn_jax.formats.files import located
 from msbrnn_jax.formats.footage import Footage, People, describe
 from msbrnn_jax.formats.labels import labels_from_folders, load_labels, tidied
 from msbrnn_jax.formats.names import find_features, find_videos, match_names, some
+from msbrnn_jax.formats.stills import PICTURE_SUFFIXES
 from msbrnn_jax.segments import (
     UNANNOTATED,
     Segment,
@@ -81,23 +82,32 @@ class Dataset(NamedTuple):
         return [row for video in self.split(split) for row in video.labels]
 
 
-def load_dataset(data: Data, seed: int, share: Share = lambda items, work: work(items)) -> Dataset:
-    dataset, problems = examine(data, seed, share)
+def load_dataset(
+    data: Data, seed: int, share: Share = lambda items, work: work(items), people: bool = False
+) -> Dataset:
+    """`people` says that features are for each of several people."""
+    dataset, problems = examine(data, seed, share, people)
     if problems:
         raise InputError(some(problems, 5).replace("., ", ". "))
     return dataset
 
 
-def examine(data: Data, seed: int, share: Share | None) -> tuple[Dataset, list[str]]:
+def examine(
+    data: Data, seed: int, share: Share | None, people: bool = False
+) -> tuple[Dataset, list[str]]:
     """The usable videos, and what is wrong with the others. Only `share` gets digests."""
     if data.features:
         paths = find_features([data.features])
+    elif data.images:
+        paths = find_videos([data.images], suffixes=PICTURE_SUFFIXES)
     elif data.videos:
         paths = find_videos([data.videos], frames=bool(data.fps))
     else:
         raise InputError("Give the data: --data.videos=DIR --data.labels=PATH.")
     labels, problems = labels_by_video(data, paths)
-    width = feature_width(paths[name] for name in labels) if data.features and labels else None
+    width, files = None, [paths[name] for name in labels]
+    if data.features and files:
+        width = people_shape(files[0])[2] if people else feature_width(files)
     cache = cache_folder(data.cache)
 
     def look(name: str) -> dict[str, Any]:
@@ -136,7 +146,7 @@ def labels_by_video(
     data: Data, paths: dict[str, Path]
 ) -> tuple[dict[str, list[Segment]], list[str]]:
     """The rows of each video that is annotated, under its own name; and any problems."""
-    folder = data.features or data.videos
+    folder = data.features or data.images or data.videos
     layout = data.features if data.features and mstcn.is_layout(located(data.features)) else None
     if place := data.labels or layout:
         rows = load_labels(place, data, paths, 1 if data.folds or data.fold is None else data.fold)

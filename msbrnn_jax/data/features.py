@@ -1,7 +1,7 @@
 """What the head trains on: each video's chunk features, cached, and records of them."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from msbrnn_jax.data.dataset import Video
 from msbrnn_jax.data.records import Record, Records, check_shared, lacking, targets_layout
 from msbrnn_jax.data.windows import Batch, Windows, cut, memoised, records_within
 from msbrnn_jax.devices import compute_dtype
-from msbrnn_jax.errors import InputError
+from msbrnn_jax.errors import InputError, naming
 from msbrnn_jax.formats.files import atomically
 from msbrnn_jax.given import GivenFeatures
 from msbrnn_jax.models.weights import Variables, weights_digest
@@ -24,6 +24,18 @@ from msbrnn_jax.progress import progress
 from msbrnn_jax.results import Result
 
 WINDOWS_IN_RECORD = 8
+
+
+def standardising(parts: Iterable[Float[np.ndarray, "rows features"]]) -> dict[str, np.ndarray]:
+    """Each feature's mean and spread. With a fixed camera, much of a feature is constant."""
+    count, sums, squares = 0, np.zeros(1), np.zeros(1)
+    for rows in (part.astype(float) for part in parts):
+        count, sums, squares = count + len(rows), sums + rows.sum(0), squares + (rows**2).sum(0)
+    mean = sums / max(count, 1)
+    variance = np.maximum(squares / max(count, 1) - mean**2, 0)
+    # The floor keeps a feature that hardly varied in training from exploding later.
+    spread = np.sqrt(variance + 0.1 * variance.mean() + 1e-12)
+    return {"mean": mean.astype(np.float32), "spread": spread.astype(np.float32)}
 
 
 class Features:
@@ -72,24 +84,11 @@ class Features:
 
         def score(share: Sequence[Video]) -> Iterator[dict[str, Any]]:
             for video in share:
-                yield scorer.result(video.name, scorer.reduced(self.of(video))).as_record()
+                encoded = self.of(video)
+                with naming(video.path):
+                    yield scorer.result(video.name, scorer.reduced(encoded)).as_record()
 
         return list(map(Result.from_record, hosts.shared(videos, score)))
-
-    def scaling(self, videos: Sequence[Video]) -> dict[str, Float[np.ndarray, " features"]]:
-        """Each feature's mean and spread. With a fixed camera, much of a feature is constant."""
-        count, sums, squares = 0, np.zeros(1), np.zeros(1)
-        for video in videos:
-            vectors = self.of(video).vectors.astype(float)
-            count, sums, squares = (
-                count + len(vectors),
-                sums + vectors.sum(0),
-                squares + (vectors**2).sum(0),
-            )
-        variance = np.maximum(squares / count - (sums / count) ** 2, 0)
-        # The floor keeps a feature that hardly varied in training from exploding later.
-        spread = np.sqrt(variance + 0.1 * variance.mean() + 1e-12)
-        return {"mean": (sums / count).astype(np.float32), "spread": spread.astype(np.float32)}
 
     def windows(self, videos: Sequence[Video], classes: Sequence[str]) -> Windows:
         """Windows of labelled features, through records in the cache."""

@@ -3,12 +3,13 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from msbrnn_jax.config import Chunks, Config, changed
 from msbrnn_jax.data.dataset import Dataset, Video
-from msbrnn_jax.errors import InputError
+from msbrnn_jax.formats.features import feature_shape
 from msbrnn_jax.formats.names import some
 from msbrnn_jax.segments import co_occurring, is_clips
 
@@ -44,6 +45,14 @@ def choose_chunks(chunks: Chunks, videos: Sequence[Video]) -> Chunks:
     )
 
 
+def with_points(config: Config, sample: Path) -> Config:
+    """Arrays of (time, points, 2 or 3) are taken for points."""
+    shape = feature_shape(sample)
+    if config.points.dimensions or shape[2:] not in ((2,), (3,)):
+        return config
+    return changed(config, points={"dimensions": shape[2]})
+
+
 def resolved(config: Config, dataset: Dataset) -> Config:
     """The settings with every choice made. Test videos have no say in them."""
     seen = [video for video in dataset.videos if video.split != "test"]
@@ -51,9 +60,8 @@ def resolved(config: Config, dataset: Dataset) -> Config:
     chunks, outputs = config.chunks, config.model.outputs
     if dataset.feature_width:
         native_fps = seen[0].info.fps
-        if chunks.fps and abs(chunks.fps / native_fps - 1) > 1e-6:
-            raise InputError("With features, set data.fps and chunks.stride, and not chunks.fps.")
         chunks = dataclasses.replace(chunks, fps=native_fps, stride=chunks.stride or 1)
+        config = with_points(config, seen[0].path)
     if outputs == "auto" and is_clips(rows):
         outputs = "clip"
     elif outputs == "auto" and (together := co_occurring(rows)):

@@ -84,18 +84,31 @@ def time_last(path: Path, width: int | None) -> bool:
 
 
 def count_rows(path: Path, width: int | None) -> int:
-    return feature_shape(path)[time_last(path, width)]
+    shape = feature_shape(path)
+    return shape[len(shape) == 2 and time_last(path, width)]
 
 
-def read_features(path: Path, width: int | None) -> Float[np.ndarray, "time width"]:
-    turned = time_last(path, width)
+def people_shape(path: Path, width: int | None = None) -> tuple[int, ...]:
+    """The shape of features that are for each of several people."""
+    shape = feature_shape(path)
+    if len(shape) != 3 or width not in (None, shape[2]):
+        raise InputError(f"{path} is {shape}, but must be (time, people, {width or 'features'}).")
+    return shape
+
+
+def read_features(
+    path: Path, width: int, people: bool = False
+) -> Float[np.ndarray, "time *people width"]:
+    turned = False if people and people_shape(path, width) else time_last(path, width)
     try:
         with path.open("rb") as file:
             stored = npy.read_array(file, allow_pickle=False)
     except ValueError as error:
         raise InputError(f"{path} is cut short or damaged: {error}") from None
-    rows = (stored.T if turned else stored.reshape(len(stored), -1)).astype(np.float32, "C")
-    if not (finite := np.isfinite(rows).all(1)).all():
+    rows = (stored.T if turned else stored if people else stored.reshape(len(stored), -1)).astype(
+        np.float32, "C"
+    )
+    if not (finite := np.isfinite(rows).reshape(len(rows), -1).all(1)).all():
         raise InputError(f"{path} has NaN or infinity in row {finite.argmin()}: fill it in.")
     return rows
 

@@ -163,7 +163,7 @@ def tidied(rows: list[Segment], reading: Reading, place: object) -> list[Segment
 def _class_names(counts: Counter[str], reading: Reading, place: object) -> dict[str, str]:
     changes = {class_key(old): "" for old in reading.drop}
     changes |= {class_key(old): new for old, new in (reading.rename or {}).items()}
-    plain = {label: " ".join(label.split()) if "\n" in label else label.strip() for label in counts}
+    plain = {label: re.sub(r"\s*\n\s*", " ", label.strip()) for label in counts}
     if unknown := changes.keys() - set(map(class_key, plain.values())):
         raise InputError(
             f"{place} has no class {some(sorted(unknown))} to rename or drop. "

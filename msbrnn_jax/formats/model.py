@@ -15,9 +15,9 @@ FORMAT_VERSION = 2
 
 
 class SavedModel(NamedTuple):
-    """`weights` holds the variables of the "head" and, unless it takes features, the "streams".
+    """`weights` holds the "streams", if they have any, and the method's own, such as a "head".
 
-    `feature_width` is set if it does. `needs_boxes` says that it was trained on a user's boxes.
+    `feature_width` is set if it takes features, and `needs_boxes` if it had a user's boxes.
     """
 
     config: Config
@@ -25,13 +25,15 @@ class SavedModel(NamedTuple):
     weights: dict[str, Any]
     feature_width: int | None = None
     needs_boxes: bool = False
+    takes_images: bool = False
 
 
 def without_paths(config: Config) -> Config:
     """The settings without the places where one user kept things, which may change."""
-    data = dataclasses.replace(
-        config.data, videos=None, features=None, labels=None, boxes=None, cache=None
+    places: dict[str, Any] = dict.fromkeys(
+        ("videos", "features", "images", "labels", "boxes", "actoms", "cache")
     )
+    data = dataclasses.replace(config.data, **places)
     weights = config.model.weights
     name = Path(weights).name if Path(weights).expanduser().exists() else weights
     model = dataclasses.replace(config.model, weights=name)
@@ -54,10 +56,11 @@ def save_model(folder: Path, model: SavedModel) -> None:
         "classes": model.classes,
         "feature_width": model.feature_width,
         "needs_boxes": model.needs_boxes,
+        "takes_images": model.takes_images,
         "settings": dataclasses.asdict(without_paths(model.config)),
     }
     with atomically(folder) as draft:
-        save_arrays(draft / "weights", model.weights)
+        save_arrays(draft / "weights", {k: v for k, v in model.weights.items() if v})
         write_json(draft / "model.json", record)
 
 
@@ -84,7 +87,10 @@ def load_model(place: str | Path) -> SavedModel:
     except (KeyError, TypeError, InputError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
     _refuse_own_code(config, located(place))
-    inputs = record.get("feature_width"), record.get("needs_boxes", False)
+    inputs = (
+        record.get("feature_width"),
+        *(record.get(k, False) for k in ("needs_boxes", "takes_images")),
+    )
     return SavedModel(config, classes, load_arrays(folder / "weights"), *inputs)
 
 

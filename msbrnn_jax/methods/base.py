@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from msbrnn_jax.errors import InputError, naming
 from msbrnn_jax.formats.footage import Footage
 from msbrnn_jax.formats.model import SavedModel
 from msbrnn_jax.given import GivenFeatures
 from msbrnn_jax.metrics import Metrics, evaluate
-from msbrnn_jax.models.weights import Variables
+from msbrnn_jax.models.weights import Variables, starting_weights
 from msbrnn_jax.pipeline import Advance, Encoded, Encoder, Outcomes
 from msbrnn_jax.results import Result, pooled
 
@@ -27,18 +28,28 @@ class Method(ABC):
     def scorer(self, model: SavedModel) -> Any:
         """An object with `reduced(encoded)` and then `result(video, reduced)`, as `Scorer` has."""
 
+    def frozen_streams(self, model: SavedModel) -> Variables:
+        """The weights so far, of a method that trains no CNN."""
+        if model.feature_width or model.takes_images:
+            return {}
+        return {"streams": starting_weights(model.config, model.config.seed)}
+
     def encoder(self, model: SavedModel, block: int | None = None) -> Any:
         """An object with `encode(footage, advance=...)`, as `Encoder` has."""
         if model.feature_width:
             return GivenFeatures(model.config, model.feature_width)
-        return Encoder(model.config, model.weights["streams"], block)
+        return Encoder(model.config, model.weights.get("streams", {}), block)
 
     def reduced(
         self, encoder: Any, scorer: Any, videos: Sequence[Footage], advance: Advance
     ) -> Outcomes:
         """Each video, encoded and ready for `scorer.result`."""
-        for outcome in encoder.encode(videos, advance=advance):
-            yield scorer.reduced(outcome) if isinstance(outcome, Encoded) else outcome
+        for footage, outcome in zip(videos, encoder.encode(videos, advance=advance), strict=True):
+            try:
+                with naming(footage.path):
+                    yield scorer.reduced(outcome) if isinstance(outcome, Encoded) else outcome
+            except InputError as error:
+                yield error
 
     def features(self, model: SavedModel) -> "Features":
         """The encoder's vectors, through the cache."""
@@ -46,7 +57,7 @@ class Method(ABC):
 
         if model.feature_width:
             return UserFeatures(model.config, model.feature_width)
-        return Features.of_streams(model.config, model.weights["streams"])
+        return Features.of_streams(model.config, model.weights.get("streams", {}))
 
     def evaluate(
         self, model: SavedModel, videos: Sequence["Video"], results: Sequence[Result]

@@ -10,6 +10,7 @@ from jax import Array
 from jaxtyping import Float
 
 from msbrnn_jax.models.convolution import Conv, Images
+from msbrnn_jax.models.histograms import Histograms
 
 Features = Float[Array, "batch features"]
 
@@ -104,4 +105,4 @@ class VGG16(Backbone):
 
 
 VGG_STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
-BACKBONES = {"small": Small, "resnet18": ResNet18, "vgg16": VGG16}
+BACKBONES = {"small": Small, "resnet18": ResNet18, "vgg16": VGG16, "histograms": Histograms}

@@ -1,18 +1,49 @@
 """Results for other programs."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msbrnn_jax.formats.annotations.activitynet import write_activitynet
 from msbrnn_jax.formats.annotations.elan import write_eaf
 from msbrnn_jax.formats.annotations.subtitles import write_subtitles
 from msbrnn_jax.formats.names import some
+from msbrnn_jax.formats.predictions import write_predictions
 from msbrnn_jax.formats.tables import write_table
 from msbrnn_jax.results import Result, pooled
-from msbrnn_jax.segments import grouped
+from msbrnn_jax.segments import Segment, grouped
 
 log = logging.getLogger(__name__)
+
+
+def write_results(out: Path, results: Sequence[Result]) -> None:
+    """The tables of predictions and, where the method finds them, of actoms or key actors."""
+    if results[0].candidates is not None:
+        names = [f"actom{number}" for number in range(1, results[0].candidates.shape[1] - 3)]
+        rows = ((*s[:5], *t) for r in results for s, t in zip(r.segments, r.actoms, strict=True))
+        write_table(out / "actoms.csv", (*Segment._fields[:5], *names), rows)
+    if results[0].actors is not None:
+        header = "video", "time", "actor", "attention", "left", "top", "width", "height"
+        write_table(out / "key_actors.csv", header, (row for r in results for row in _actors(r)))
+    write_predictions(out, *pooled(results))
+
+
+def _actors(result: Result) -> Iterator[list[object]]:
+    assert result.actors is not None
+    for chunk, (who, attention) in enumerate(result.actors.tolist()):
+        box = (
+            [""] * 4
+            if result.boxes is None
+            else result.boxes[chunk].astype(float).round(4).tolist()
+        )
+        if who >= 0:
+            yield [
+                result.video,
+                round(chunk * result.stride_s, 6),
+                int(who),
+                round(attention, 4),
+                *box,
+            ]
 
 
 def write_bouts(out: Path, results: Sequence[Result]) -> Path:

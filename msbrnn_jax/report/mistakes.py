@@ -69,9 +69,7 @@ def worst_mistakes(truth: Sequence[Segment], results: Sequence[Result], most: in
                 if not missed:
                     alarms.append(Mistake(row.score, False, row, names[other]))
                 elif result.outputs != "clip":  # There, each miss is also a false alarm.
-                    first, last = (
-                        min(round(t / result.stride_s), len(result.scores) - 1) for t in row[1:3]
-                    )
+                    first, last = map(result.chunk_at, row[1:3])
                     best = result.scores[first : last + 1, result.classes.index(row.label)].max()
                     misses.append(Mistake(1 - float(best), True, row, names[other]))
     ranked = [(n, m) for kind in (alarms, misses) for n, m in enumerate(sorted(kind, reverse=True))]

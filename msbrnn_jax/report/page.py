@@ -34,6 +34,8 @@ MISTAKES = 8
 TITLES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
+    "ov20_map": "OV20 mAP",
+    "ovaa_map": "OVAA mAP",
     "midpoint_map": "midpoint mAP",
     "midpoint_ap": "midpoint AP",
     "map@0.5": "mAP at IoU 0.5",
@@ -58,12 +60,8 @@ def _embedded(picture: Figure | Image.Image, kind: str = "jpeg") -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _chunk_at(result: Result, seconds: float) -> int:
-    return min(round(seconds / result.stride_s), len(result.scores) - 1)
-
-
 def _thumbnail(video: Video, result: Result, seconds: float, width: int) -> str | None:
-    box = None if result.boxes is None else result.boxes[_chunk_at(result, seconds)].tolist()
+    box = None if result.boxes is None else result.boxes[result.chunk_at(seconds)].tolist()
     try:
         return _embedded(thumbnail(video, seconds, box, width))
     except InputError as error:  # Some files cannot be sought in, and the run is still good.
@@ -77,7 +75,7 @@ def _sample(videos: Sequence[Video], results: Sequence[Result], config: Config) 
     if result.boxes is None or not video.actions or config.method != "msb_rnn":
         return None
     start, end, label = video.actions[len(video.actions) // 2]
-    chunk = _chunk_at(result, (start + min(end, result.duration_s)) / 2)
+    chunk = result.chunk_at((start + min(end, result.duration_s)) / 2)
     seconds = chunk * result.stride_s
     if not (frame := _thumbnail(video, result, seconds, 480)):
         return None

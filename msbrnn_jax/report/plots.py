@@ -80,3 +80,20 @@ def draw_memory(curve: Mapping[float, float], whole: float, split: str) -> Figur
         axes.grid(axis="y", color="0.92")
         axes.legend(frameon=False, loc="lower right")
     return figure
+
+
+def draw_alignment(
+    distances: Float[np.ndarray, "first second"],
+    times_s: Float[np.ndarray, "steps 2"],
+    durations_s: Sequence[float],
+    names: Sequence[str],
+) -> Figure:
+    with styled(names):
+        figure = Figure((5.2, 4.8), dpi=120, layout="constrained")
+        axes = figure.subplots()
+        extent = 0, durations_s[0], 0, durations_s[1]
+        axes.imshow(distances.T, "gray", origin="lower", extent=extent, aspect="auto")
+        axes.plot(*times_s.T, color="#ff5a36", lw=1.5)
+        axes.set(xlabel=f"{shortened(names[0])}, s", ylabel=f"{shortened(names[1])}, s")
+        axes.set_title("Matching times, over the distances between descriptors", fontsize=10)
+    return figure

@@ -3,6 +3,7 @@
 import functools
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -55,18 +56,32 @@ class _Painter:
         first, last = self._ends[lane].searchsorted([start_s, end_s], "right")
         return [one for one in self._lanes[lane][first : last + 1] if one.start <= end_s]
 
+    def _box(self, seconds: float) -> tuple[Any, ...]:
+        """The box, which is empty if there is none, and a caption if it holds a key actor."""
+        result = self._result
+        if self._boxes is None:
+            return 0, 0, 0, 0, ""
+        if result.actors is None:
+            return *self._boxes.at(np.array([seconds]))[0].tolist(), ""
+        chunk = result.chunk_at(seconds)
+        return *self._boxes.boxes[chunk].tolist(), f"key actor {result.actors[chunk, 0]:.0f}"
+
     def paint(self, frame: Frame, seconds: float) -> Frame:
         picture = self._blank.copy()
         picture.paste(Image.fromarray(frame))
         now = [one for n in range(len(self._lanes)) for one in self._between(n, seconds, seconds)]
         draw = ImageDraw.Draw(picture)
-        if self._boxes:
-            left, top, width, height = self._boxes.at(np.array([seconds]))[0].tolist()
+        left, top, width, height, who = self._box(seconds)
+        if width:
             corners = np.multiply(
                 [left, top, left + width, top + height], [self._width - 1, self._height - 1] * 2
             )
             colour = self._colours[now[0].label] if now else IDLE
             draw.rectangle(corners.tolist(), outline=colour, width=3 if now else 1)
+            if who:
+                text, x, y = _lettering(who, 13), int(corners[0]), int(corners[3]) - 18
+                draw.rectangle((x, y, x + text.width + 8, y + 18), DARK)
+                picture.paste("white", (x + 4, y + 1), text)
         for number, segment in enumerate(now):
             text, top = (
                 _lettering(f"{shortened(segment.label)}  {segment.score:.2f}", 18),

@@ -11,7 +11,7 @@ import jax
 from msbrnn_jax.config import Config, Sampling, Schedule
 from msbrnn_jax.data.clips import clip_records, clip_views, frame_windows, view_windows
 from msbrnn_jax.data.dataset import Dataset
-from msbrnn_jax.data.features import Features
+from msbrnn_jax.data.features import Features, standardising
 from msbrnn_jax.data.windows import Windows
 from msbrnn_jax.devices import AXIS, on_cpu
 from msbrnn_jax.metrics import detection_metrics
@@ -101,7 +101,7 @@ def temporal_job(
     head = Head.of(config.model, dataset.classes, schedule.dropout)
     start = start_head(head, features.of(training[0]).vectors.shape[1], config.seed)
     if joint is None:
-        start["scaling"] = features.scaling(training)
+        start["scaling"] = standardising(features.of(video).vectors for video in training)
     else:
         # Two kinds of network may use one name for different things.
         other = config.streams.head != config.model.head

@@ -1,35 +1,16 @@
-"""Every setting, with its default and its limits."""
+"""The settings of the data, of MSB-RNN and of training."""
 
-import dataclasses
-import math
-import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from msbrnn_jax.errors import InputError
+from msbrnn_jax.config.limits import check_limits, within
 
 Stream = Literal["frame_rgb", "box_rgb", "frame_motion", "box_motion"]
 FlowPreset = Literal["default", "accurate"]
 Precision = Literal["auto", "float32", "bfloat16"]
 
-BACKBONES = ("small", "resnet18", "vgg16")
+BACKBONES = ("small", "resnet18", "vgg16", "histograms")
 HEADS = ("none", "forward_lstm", "backward_lstm", "bilstm", "tcn")
-
-
-def _within(default: Any, least: float, most: float = math.inf) -> Any:
-    return dataclasses.field(default=default, metadata={"limits": (least, most)})
-
-
-def _check_limits(section: Any, prefix: str) -> None:
-    for field in dataclasses.fields(section):
-        value = getattr(section, field.name)
-        if dataclasses.is_dataclass(value):
-            _check_limits(value, f"{field.name}.")
-        elif value is not None and "limits" in field.metadata:
-            least, most = field.metadata["limits"]
-            if not (math.isfinite(value) and least <= value <= most):
-                allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-                raise InputError(f"{prefix}{field.name} is {value}, but must be {allowed}.")
 
 
 @dataclass(frozen=True)
@@ -45,15 +26,15 @@ class Reading:
         drop: Classes that become background.
     """
 
-    fps: float | None = _within(None, 0.01, 1000)
-    first_frame: int = _within(0, 0, 1)
+    fps: float | None = within(None, 0.01, 1000)
+    first_frame: int = within(0, 0, 1)
     tiers: tuple[str, ...] = ()
     subjects: tuple[str, ...] = ()
     rename: dict[str, str] | None = None
     drop: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        _check_limits(self, "data.")
+        check_limits(self, "data.")
 
 
 @dataclass(frozen=True)
@@ -63,8 +44,10 @@ class Data(Reading):
     Attributes:
         videos: Folder of videos. Sub-folders are searched too.
         features: In place of videos: a folder of .npy features, or one in the MS-TCN layout.
+        images: In place of videos, for method=themes: a folder of images.
         labels: Label file, or a folder of them. Default: the MS-TCN layout's, or a folder a class.
         boxes: Your own boxes in place of the tracker: a table, or a folder of MOT text files.
+        actoms: For method=actoms: a table of video,label,actom1,actom2,... in seconds.
         group: The label table's column, such as the subject, whose videos stay in one split.
             Default: the column named group, if there is one.
         folds: Cross-validate over this many folds, in place of any split column.
@@ -77,15 +60,17 @@ class Data(Reading):
 
     videos: str | None = None
     features: str | None = None
+    images: str | None = None
     labels: str | None = None
     boxes: str | None = None
+    actoms: str | None = None
     group: str | None = None
-    folds: int | None = _within(None, 2, 1000)
-    fold: int | None = _within(None, 0, 1000)
-    validation_fraction: float = _within(0.15, 0, 0.9)
-    test_fraction: float = _within(0.0, 0, 0.9)
+    folds: int | None = within(None, 2, 1000)
+    fold: int | None = within(None, 0, 1000)
+    validation_fraction: float = within(0.15, 0, 0.9)
+    test_fraction: float = within(0.0, 0, 0.9)
     cache: str | None = None
-    memory_gb: float = _within(4.0, 0)
+    memory_gb: float = within(4.0, 0)
 
 
 @dataclass(frozen=True)
@@ -93,18 +78,18 @@ class Chunks:
     """How a video is sampled and cut.
 
     Attributes:
-        fps: Working frame rate. Default: chosen from the labels.
+        fps: Working frame rate. Default: chosen from the labels. Features keep their own.
         stride: Working frames from one prediction to the next. Default: chosen from the labels.
         span: A chunk sees this many working frames on each side of its centre.
         height: Working frame height in pixels.
         width: Working frame width in pixels. Default: from the videos' median aspect ratio.
     """
 
-    fps: float | None = _within(None, 0.01, 1000)
-    stride: int | None = _within(None, 1, 256)
-    span: int = _within(3, 1, 32)
-    height: int = _within(144, 16, 2160)
-    width: int | None = _within(None, 16, 4096)
+    fps: float | None = within(None, 0.01, 1000)
+    stride: int | None = within(None, 1, 256)
+    span: int = within(3, 1, 32)
+    height: int = within(144, 16, 2160)
+    width: int | None = within(None, 16, 4096)
 
 
 @dataclass(frozen=True)
@@ -127,8 +112,8 @@ class Motion:
     )
     direction: Literal["bidirectional", "forward"] = "bidirectional"
     subtract_mean: bool = False
-    box_size: float = _within(0.5, 0.05, 1)
-    memory_s: float = _within(1.0, 0.001)
+    box_size: float = within(0.5, 0.05, 1)
+    memory_s: float = within(1.0, 0.001)
     region: tuple[float, float, float, float] | None = None
 
 
@@ -138,6 +123,7 @@ class Model:
 
     Attributes:
         backbone: The CNN of each stream: small, resnet18, vgg16, or your own as module:Class.
+            histograms is HOG and its like for flow, and is not trained.
         weights: Starting weights: imagenet, random, a hub name, or a .safetensors file. The small
             backbone has no ImageNet weights, and starts from random ones.
         image_size: Side of each view in pixels.
@@ -156,14 +142,14 @@ class Model:
 
     backbone: str = "small"
     weights: str = "imagenet"
-    image_size: int = _within(48, 32, 1024)
+    image_size: int = within(48, 32, 1024)
     streams: tuple[Stream, ...] = ("frame_rgb", "box_rgb", "frame_motion", "box_motion")
-    projection: int = _within(200, 1, 16384)
+    projection: int = within(200, 1, 16384)
     fusion: Literal["projection", "mean", "svm"] = "projection"
     head: str = "bilstm"
-    hidden: int = _within(60, 1, 4096)
-    tcn_stages: int = _within(3, 1, 16)
-    tcn_layers: int = _within(6, 1, 16)
+    hidden: int = within(60, 1, 4096)
+    tcn_stages: int = within(3, 1, 16)
+    tcn_layers: int = within(6, 1, 16)
     outputs: Literal["auto", "exclusive", "independent", "clip"] = "auto"
     precision: Precision = "auto"
 
@@ -179,9 +165,9 @@ class Augment:
         flip: Mirror half of the windows. This swaps left and right actions.
     """
 
-    shift: float = _within(0.08, 0, 0.5)
-    colour: float = _within(0.2, 0, 1)
-    speed: float = _within(0.2, 0, 1)
+    shift: float = within(0.08, 0, 0.5)
+    colour: float = within(0.2, 0, 1)
+    speed: float = within(0.2, 0, 1)
     flip: bool = False
 
 
@@ -203,17 +189,17 @@ class Schedule:
         checkpoint_s: Seconds between checkpoints.
     """
 
-    epochs: float = _within(20.0, 0)
-    min_steps: int = _within(300, 1)
-    steps: int | None = _within(None, 1)
-    batch: int = _within(16, 1, 65536)
-    accumulate: int = _within(1, 1, 65536)
-    window: int = _within(64, 1, 4096)
-    learning_rate: float = _within(1e-3, 0)
-    weight_decay: float = _within(0.05, 0)
-    dropout: float = _within(0.3, 0, 0.95)
-    smoothing: float | None = _within(None, 0)
-    checkpoint_s: float = _within(60.0, 0)
+    epochs: float = within(20.0, 0)
+    min_steps: int = within(300, 1)
+    steps: int | None = within(None, 1)
+    batch: int = within(16, 1, 65536)
+    accumulate: int = within(1, 1, 65536)
+    window: int = within(64, 1, 4096)
+    learning_rate: float = within(1e-3, 0)
+    weight_decay: float = within(0.05, 0)
+    dropout: float = within(0.3, 0, 0.95)
+    smoothing: float | None = within(None, 0)
+    checkpoint_s: float = within(60.0, 0)
 
 
 @dataclass(frozen=True)
@@ -231,10 +217,10 @@ class StreamSchedule(Schedule):
     mode: Literal["frozen", "chunks", "joint"] = "joint"
     head: str = "bilstm"
     rematerialise: bool = False
-    seed: int | None = _within(None, 0, 2**31 - 1)
-    batch: int = _within(8, 1, 65536)
-    window: int = _within(16, 1, 4096)
-    learning_rate: float = _within(2e-3, 0)
+    seed: int | None = within(None, 0, 2**31 - 1)
+    batch: int = within(8, 1, 65536)
+    window: int = within(16, 1, 4096)
+    learning_rate: float = within(2e-3, 0)
 
 
 @dataclass(frozen=True)
@@ -248,97 +234,5 @@ class Hosts:
     """
 
     coordinator: str | None = None
-    count: int | None = _within(None, 1)
-    index: int | None = _within(None, 0)
-
-
-@dataclass(frozen=True)
-class Config:
-    """A training run.
-
-    Attributes:
-        workdir: The run's folder. Running the same command again resumes it.
-        method: What to train.
-        seed: Seed of the initial weights, the order of examples and the augmentation.
-    """
-
-    workdir: str | None = None
-    method: Literal["msb_rnn"] = "msb_rnn"
-    seed: int = _within(0, 0, 2**31 - 1)
-    data: Data = Data()
-    chunks: Chunks = Chunks()
-    motion: Motion = Motion()
-    model: Model = Model()
-    augment: Augment = Augment()
-    streams: StreamSchedule = StreamSchedule()
-    temporal: Schedule = Schedule()
-    hosts: Hosts = Hosts()
-
-    def __post_init__(self) -> None:
-        _check_limits(self, "")
-        _check_part("model.backbone", self.model.backbone, BACKBONES)
-        _check_part("model.head", self.model.head, HEADS)
-        _check_part("streams.head", self.streams.head, HEADS)
-        if not self.model.streams or len(set(self.model.streams)) < len(self.model.streams):
-            raise InputError("model.streams must name at least one stream, and none twice.")
-        if self.model.backbone == "small" and self.streams.mode == "frozen":
-            raise InputError(
-                "streams.mode=frozen needs a pretrained backbone: set model.backbone=resnet18."
-            )
-        pretrained = self.model.backbone in ("resnet18", "vgg16")
-        if not pretrained and self.model.weights not in ("imagenet", "random"):
-            raise InputError("model.weights needs model.backbone=resnet18 or vgg16.")
-        if self.data.videos and self.data.features:
-            raise InputError("Give data.videos or data.features, not both.")
-        if self.data.features and self.model.fusion != "projection":
-            raise InputError("data.features has no streams to fuse: set model.fusion=projection.")
-        if self.data.boxes and self.motion.region:
-            raise InputError("Give data.boxes or motion.region, not both.")
-        if self.data.folds and (self.data.fold or 0) >= self.data.folds:
-            raise InputError(f"data.fold must be from 0 to {self.data.folds - 1}.")
-        for name, schedule in (("streams", self.streams), ("temporal", self.temporal)):
-            if schedule.batch % schedule.accumulate:
-                raise InputError(f"{name}.batch must be a multiple of {name}.accumulate.")
-        if self.motion.region is not None:
-            left, top, width, height = self.motion.region
-            inside = left >= 0 and top >= 0 and max(left + width, top + height) <= 1 + 1e-9
-            if not (inside and width > 0 and height > 0):
-                raise InputError(
-                    "motion.region must be [left, top, width, height] inside the frame, "
-                    "as shares of it from 0 to 1."
-                )
-
-
-def changed(config: Config, **sections: dict[str, Any]) -> Config:
-    """A copy with other values in some sections: `changed(config, model={"head": "tcn"})`."""
-    parts = {name: dataclasses.replace(getattr(config, name), **v) for name, v in sections.items()}
-    return dataclasses.replace(config, **parts)
-
-
-def _check_part(key: str, name: str, built_in: tuple[str, ...]) -> None:
-    if name not in built_in and not re.fullmatch(r"\w+(\.\w+)*[.:]\w+", name):
-        raise InputError(f"{key} is {name!r}, but must be {', '.join(built_in)} or module:Class.")
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """`Chunks` with every choice made. Chunk n is centred on working frame n * stride."""
-
-    fps: float
-    stride: int
-    span: int
-    height: int
-    width: int
-
-    @classmethod
-    def of(cls, config: Config) -> "Sampling":
-        """The sampling of a config that has been resolved against its data."""
-        return cls(**dataclasses.asdict(config.chunks))
-
-    @property
-    def stride_s(self) -> float:
-        return self.stride / self.fps
-
-    def frames_for(self, chunks: int) -> int:
-        """Working frames that this many consecutive chunks see."""
-        return (chunks - 1) * self.stride + 2 * self.span + 1
+    count: int | None = within(None, 1)
+    index: int | None = within(None, 0)

@@ -1,0 +1,74 @@
+"""`msbrnn sync`."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from msbrnn_jax.config import Config, Sampling, changed
+from msbrnn_jax.data.dataset import Video
+from msbrnn_jax.data.sampling import choose_chunks, with_points
+from msbrnn_jax.errors import InputError, naming
+from msbrnn_jax.formats.features import feature_shape, time_last
+from msbrnn_jax.formats.files import existing, located
+from msbrnn_jax.formats.footage import Footage, describe, is_features
+from msbrnn_jax.formats.model import SavedModel
+from msbrnn_jax.formats.settings import parse_config
+from msbrnn_jax.formats.tables import write_table
+from msbrnn_jax.methods.self_similarity import METHOD
+from msbrnn_jax.methods.warping import align, distances
+from msbrnn_jax.progress import progress
+from msbrnn_jax.report.plots import draw_alignment
+from msbrnn_jax.report.style import save_figure
+
+PLOTTED = 400  # Frames along each side of the plot's background.
+
+
+def run(first: str, second: str, out: str, fps: Sequence[float], flags: Sequence[str]) -> None:
+    config, target = parse_config(["--config=self_similarity", *flags]), located(out)
+    paths = [existing(first), existing(second)]
+    if (
+        target.is_dir()
+        or target.suffix.lower() == ".png"
+        or any(target.resolve() == p.resolve() for p in paths)
+    ):
+        raise InputError("--out must name a new CSV file. The plot goes beside it, as .png.")
+    if len(fps) > 2 or min(fps, default=1) <= 0:
+        raise InputError("--fps takes one rate above zero, or one for each recording.")
+    rates = [*fps, *fps, config.data.fps, config.data.fps][:2]
+    videos = [Video("", p, describe(p, r), "", [], "") for p, r in zip(paths, rates, strict=True)]
+    rate = min(config.chunks.fps or np.inf, *(video.info.fps for video in videos))
+    if all(map(is_features, paths)):
+        rate = min(video.info.fps for video in videos)
+    config = changed(config, chunks={"fps": rate, "stride": config.chunks.stride or 1})
+    with progress("describe", sum(video.info.duration_s for video in videos), "s") as bar:
+        a, b = (_described(video, config, bar.update) for video in videos)
+    if a.shape[1] != b.shape[1]:
+        raise InputError("Give two videos or two arrays, or the same number of parts for both.")
+    path, stride_s = align(a, b), config.chunks.stride / rate  # type: ignore[operator]
+    steps = np.arange(path[0, 0], path[-1, 0] + 1)
+    times = (np.stack([steps, np.interp(steps, *path.T)], 1) * stride_s).round(6)
+    background = np.asarray(distances(*(own[:: -(-len(own) // PLOTTED)] for own in (a, b))))
+    durations_s, names = [len(a) * stride_s, len(b) * stride_s], [path.name for path in paths]
+    save_figure(target.with_suffix(".png"), draw_alignment(background, times, durations_s, names))
+    write_table(target, ("a", "b"), times.tolist())
+    (a0, b0), (a1, b1) = times[0], times[-1]
+    print(f"{a0:.2f} to {a1:.2f} s of {names[0]} match {b0:.2f} to {b1:.2f} s of {names[1]}.")
+    print(f"The time map: {target}. Its plot: {target.with_suffix('.png')}")
+
+
+def _described(video: Video, config: Config, advance: object) -> np.ndarray:
+    config, width = dataclasses.replace(config, chunks=choose_chunks(config.chunks, [video])), None
+    if is_features(video.path):
+        shape = feature_shape(video.path)
+        width = shape[0] if time_last(video.path, None) else int(np.prod(shape[1:]))
+        config = with_points(config, video.path)
+    model = SavedModel(config, [], {}, width)
+    encoder = METHOD.encoder(model._replace(weights=METHOD.frozen_streams(model)))
+    (encoded,) = encoder.encode([Footage(video.path, video.info.fps)], advance=advance)
+    if isinstance(encoded, InputError):
+        raise encoded
+    if len(encoded.vectors) < 3:
+        raise InputError(f"{video.path} is too short to align, at {Sampling.of(config).fps:g} fps.")
+    with naming(video.path):
+        return np.sqrt(np.hstack(METHOD.describe(config, encoded.vectors)).clip(0))

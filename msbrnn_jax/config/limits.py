@@ -1,0 +1,23 @@
+"""Numeric settings with limits."""
+
+import dataclasses
+import math
+from typing import Any
+
+from msbrnn_jax.errors import InputError
+
+
+def within(default: Any, least: float, most: float = math.inf) -> Any:
+    return dataclasses.field(default=default, metadata={"limits": (least, most)})
+
+
+def check_limits(section: Any, prefix: str) -> None:
+    for field in dataclasses.fields(section):
+        value = getattr(section, field.name)
+        if dataclasses.is_dataclass(value):
+            check_limits(value, f"{field.name}.")
+        elif value is not None and "limits" in field.metadata:
+            least, most = field.metadata["limits"]
+            if not (math.isfinite(value) and least <= value <= most):
+                allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+                raise InputError(f"{prefix}{field.name} is {value}, but must be {allowed}.")

@@ -1,0 +1,157 @@
+"""Actom sequence models: detection from few examples, and where each phase of an action lies."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+import numpy as np
+
+from msbrnn_jax import hosts
+from msbrnn_jax.config import Config, Sampling
+from msbrnn_jax.errors import InputError, naming
+from msbrnn_jax.formats.actoms import read_actoms
+from msbrnn_jax.formats.model import SavedModel
+from msbrnn_jax.methods.actom_model import cells_of, margins, spread_over
+from msbrnn_jax.methods.base import Method
+from msbrnn_jax.methods.words import fit_codebook, local_descriptors, to_words, vocabulary
+from msbrnn_jax.metrics import Metrics, mean_ap_by
+from msbrnn_jax.models.weights import Variables
+from msbrnn_jax.pipeline import Encoded
+from msbrnn_jax.progress import progress
+from msbrnn_jax.results import Result, pooled
+from msbrnn_jax.segments import UNANNOTATED, Segment, grouped, suppress
+
+if TYPE_CHECKING:
+    from msbrnn_jax.data.dataset import Dataset, Video
+    from msbrnn_jax.runs import Run
+
+PROTOCOL = (
+    "For ov20_map a detection hits if its temporal IoU with an unmatched true action is at least "
+    "0.2; for ovaa_map, if it covers all of that action's actoms."
+)
+SHARED = 0.3  # Of the shorter of two detections, the most that it may share with a better one.
+
+
+def true_actoms(
+    config: Config, videos: Sequence["Video"], strict: bool
+) -> dict[Segment, list[float]]:
+    """Each action's actoms, in seconds: from the table, or else spread over it."""
+    count, labels = config.actoms.count, {video.name: video.labels for video in videos}
+    marked = read_actoms(config.data.actoms, labels, count, strict) if config.data.actoms else {}
+    return {
+        row: marked.get(row) or spread_over(row.start, min(row.end, video.info.duration_s), count)
+        for video in videos
+        for row in video.labels
+        if row.label not in ("", UNANNOTATED)
+    }
+
+
+class ActomScorer:
+    """Slides the middle actom along a video, and sums each class's probability over its prior."""
+
+    def __init__(self, model: SavedModel) -> None:
+        self._config, self._classes = model.config, model.classes
+        self._codebook = model.weights["codebook"]
+        fitted = model.weights["classes"].items()
+        self._fitted = {int(n): own | {"table": jnp.asarray(own["table"])} for n, own in fitted}
+
+    def reduced(self, encoded: Encoded) -> Encoded:
+        described = local_descriptors(encoded.vectors, self._config.words, self._config.points)
+        return encoded._replace(vectors=to_words(described, self._codebook))
+
+    def result(self, video: str, words: Encoded) -> Result:
+        settings, stride_s = self._config.actoms, Sampling.of(self._config).stride_s
+        chunks = np.arange(len(words.vectors))
+        middles, found = chunks[:: settings.step], []
+        scores = np.zeros((len(chunks), len(self._classes) + 1), np.float32)
+        for number, own in sorted(self._fitted.items()):
+            layouts = own["layouts"][:, None] + middles[:, None]
+            cells = cells_of(layouts.reshape(-1, layouts.shape[-1]), settings)
+            odds = (
+                margins(words.vectors, cells, own["table"]).reshape(-1, len(middles))
+                + own["offset"]
+            )
+            joint = own["weights"][:, None] / (1 + np.exp(-odds.astype(float).clip(-80, 80)))
+            # Few examples give low probabilities, so 0.5 is put at a share of a typical positive's.
+            score = joint.sum(0) / (joint.sum(0) + 0.3 * own["typical"])
+            placed = (layouts * (joint / joint.sum(0))[..., None]).sum(0) * stride_s
+            placed = placed.clip(0, words.duration_s).round(6)
+            kept = suppress(placed[:, [0, -1]], score, SHARED)
+            found.append(np.column_stack([np.full(len(kept), number), score[kept], placed[kept]]))
+            scores[:, number] = np.interp(chunks, middles, score)
+        scores[:, -1] = 1 - scores.max(1)
+        candidates = np.vstack(found)
+        candidates = candidates[np.argsort(-candidates[:, 1], kind="stable")]
+        about = stride_s, words.duration_s, self._config.model.outputs, words.boxes
+        return Result(video, self._classes, scores, *about, candidates=candidates)
+
+
+class ActomModel(Method):
+    def train(self, run: "Run", model: SavedModel, dataset: "Dataset") -> Variables:
+        from msbrnn_jax.methods.actom_training import Recording, fit_class
+
+        config, videos = model.config, dataset.split("train")
+        if config.model.outputs == "clip":
+            raise InputError("method=actoms finds actions in time: give labels with start and end.")
+        actoms, stride_s = true_actoms(config, dataset.videos, True), Sampling.of(config).stride_s
+        weights = self.frozen_streams(model)
+        features = self.features(model._replace(weights=weights))
+        features.extract(dataset.videos)
+        described = []
+        for video in videos:
+            with naming(video.path):
+                described.append(
+                    local_descriptors(features.of(video).vectors, config.words, config.points)
+                )
+        codebook = hosts.once(lambda: fit_codebook(described, config.words, config.seed))
+        recordings = []
+        for video, descriptors in zip(videos, described, strict=True):
+            of_class, layouts = grouped(video.labels, "label"), {}
+            for name in of_class.keys() & set(model.classes):
+                times = [
+                    [r.start, *actoms[r], min(r.end, video.info.duration_s)] for r in of_class[name]
+                ]
+                layouts[name] = np.array(times) / stride_s
+            unknown = np.reshape([row[1:3] for row in of_class.get(UNANNOTATED, [])], (-1, 2))
+            recordings.append(
+                Recording(to_words(descriptors, codebook), layouts, unknown / stride_s)
+            )
+        seen = [name for name in model.classes if any(name in r.layouts for r in recordings)]
+
+        def fit(names: Sequence[str]) -> list[Variables]:
+            with progress("actoms", len(names), "classes") as bar:
+                fitted = []
+                for name in names:
+                    fitted.append(fit_class(recordings, name, vocabulary(codebook), config))
+                    bar.update()
+            return fitted
+
+        numbers = (str(model.classes.index(name)) for name in seen)
+        return weights | {
+            "codebook": codebook,
+            "classes": dict(zip(numbers, hosts.shared(seen, fit), strict=True)),
+        }
+
+    def scorer(self, model: SavedModel) -> ActomScorer:
+        return ActomScorer(model)
+
+    def evaluate(
+        self, model: SavedModel, videos: Sequence["Video"], results: Sequence[Result]
+    ) -> Metrics:
+        metrics, actoms = (
+            super().evaluate(model, videos, results),
+            true_actoms(model.config, videos, False),
+        )
+        truth, detections = [row for video in videos for row in video.labels], pooled(results)[0]
+        metrics["protocol"]["actoms"] = PROTOCOL
+
+        def covers(found: Segment, actual: Segment, iou: float) -> bool:
+            return found.start <= actoms[actual][0] and actoms[actual][-1] <= found.end
+
+        return {
+            "ov20_map": mean_ap_by(truth, detections, lambda found, actual, iou: iou >= 0.2),
+            "ovaa_map": mean_ap_by(truth, detections, covers),
+        } | metrics
+
+
+METHOD = ActomModel()
