@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 
-PARTS = ("detect", "stages", "flow", "training")
+PARTS = ("detect", "stages", "flow", "training", "commands", "methods")
 DESCRIBE = """
 import cv2, jax, torch
 from msbrnn_jax.threads import CORES
@@ -31,6 +31,7 @@ print(machine, flush=True)
 with tempfile.TemporaryDirectory() as scratch:
     os.environ["MSBRNN_CACHE"] = scratch
     os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{scratch}/compiled"
-    for part in options.parts or PARTS:
+    # The last two are about the host, and would take an accelerator's run past 8 minutes.
+    for part in options.parts or PARTS[: None if backend == "cpu" else 4]:
         arguments = options.folder or scratch, backend, options.middlebury
         subprocess.run([sys.executable, "-m", f"benchmarks.{part}", *arguments], check=True)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from msbrnn_jax.segments import Segment
     from msbrnn_jax.stages import train_detector
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Detector",
     "InputError",

@@ -1,4 +1,4 @@
-"""The notebook, and the checks that take minutes."""
+"""The notebooks, and the checks that take minutes."""
 
 import json
 import os
@@ -29,12 +29,36 @@ def msbrnn(*arguments, program=(sys.executable, "-m", "msbrnn_jax"), **options):
     return subprocess.check_output([*program, *map(str, arguments)], text=True, **options)
 
 
-def test_the_quick_start_notebook_ends_with_a_picture(tmp_path):
-    notebook = nbformat.read(ROOT / "colab" / "quickstart.ipynb", 4)
-    (sizes,) = (cell for cell in notebook.cells if "VIDEOS, STEPS =" in cell.source)
-    sizes.source += "\nVIDEOS, STEPS = 3, 20"
-    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
-    assert "image/png" in notebook.cells[-1].outputs[-1].data
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    """Notebooks share a folder, as they would in one runtime."""
+    return tmp_path_factory.mktemp("notebooks")
+
+
+@pytest.mark.parametrize(
+    ("name", "smaller", "pictures", "shown"),
+    [
+        ("quickstart", "VIDEOS, STEPS = 3, 20", 1, "<video"),
+        ("method", "VIDEOS, STEPS = 3, 20", 7, "midpoint_map"),
+        (
+            "your_videos",
+            "TRY_SYNTHETIC, FLAGS = True, ['--config=demo', '--streams.steps=20']",
+            0,
+            "Worst errors",
+        ),
+        ("companion_methods", "STEPS = 20", 4, "of front.npy match"),
+    ],
+)
+def test_the_notebooks_run_and_show_their_pictures(desk, name, smaller, pictures, shown):
+    notebook = nbformat.read(ROOT / "colab" / f"{name}.ipynb", 4)
+    (sizes,) = (
+        cell for cell in notebook.cells if cell.source.startswith(("VIDEOS,", "STEPS", "FOLDER"))
+    )
+    sizes.source += f"\n{smaller}"
+    NotebookClient(notebook, resources={"metadata": {"path": desk}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == pictures
+    assert shown in str(outputs)
 
 
 @pytest.mark.slow

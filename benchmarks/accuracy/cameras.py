@@ -13,7 +13,7 @@ from benchmarks.timing import header, row
 from msbrnn_jax import parse_config
 from msbrnn_jax.methods import method_of
 from msbrnn_jax.methods.bags import bag_of, classify, fit_classifier
-from msbrnn_jax.methods.warping import align
+from msbrnn_jax.methods.warping import align, comparable
 from msbrnn_jax.methods.words import fit_codebook
 
 
@@ -61,7 +61,7 @@ def warp_errors(config, clips: list, camera: str) -> np.ndarray:
         share = (times % 1)[:, None, None].astype("f")
         warped = (1 - share) * joints[times.astype(int)] + share * joints[times.astype(int) + 1]
         pair = described(config, warped, camera), described(config, joints, "front")
-        path = align(*(np.sqrt(np.hstack(one).clip(0)) for one in pair))
+        path = align(*map(comparable, pair))
         errors.append(abs(np.interp(np.arange(len(times)), *path.T) - times))
     return np.concatenate(errors)
 

@@ -16,7 +16,7 @@ from msbrnn_jax.formats.model import SavedModel
 from msbrnn_jax.formats.settings import parse_config
 from msbrnn_jax.formats.tables import write_table
 from msbrnn_jax.methods.self_similarity import METHOD
-from msbrnn_jax.methods.warping import align, distances
+from msbrnn_jax.methods.warping import align, comparable, distances
 from msbrnn_jax.progress import progress
 from msbrnn_jax.report.plots import draw_alignment
 from msbrnn_jax.report.style import save_figure
@@ -71,4 +71,4 @@ def _described(video: Video, config: Config, advance: object) -> np.ndarray:
     if len(encoded.vectors) < 3:
         raise InputError(f"{video.path} is too short to align, at {Sampling.of(config).fps:g} fps.")
     with naming(video.path):
-        return np.sqrt(np.hstack(METHOD.describe(config, encoded.vectors)).clip(0))
+        return comparable(METHOD.describe(config, encoded.vectors))

@@ -10,7 +10,7 @@ FlowPreset = Literal["default", "accurate"]
 Precision = Literal["auto", "float32", "bfloat16"]
 
 BACKBONES = ("small", "resnet18", "vgg16", "histograms")
-HEADS = ("none", "forward_lstm", "backward_lstm", "bilstm", "tcn")
+HEADS = ("none", "forward_lstm", "backward_lstm", "bilstm", "tcn", "max_pool")
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,8 @@ class Model:
         projection: Values that the joined features are projected to.
         fusion: projection joins the streams' features. mean and svm give each stream a head of
             its own, and join their predictions.
-        head: none, forward_lstm, backward_lstm, bilstm, tcn, or your own as module:Class.
+        head: none, forward_lstm, backward_lstm, bilstm, tcn, max_pool (for trimmed clips), or
+            your own as module:Class.
         hidden: LSTM units in each direction, or the TCN's channels.
         tcn_stages: Stages of the TCN. Each refines the predictions of the one before.
         tcn_layers: Layers in each stage of the TCN. Each doubles the dilation.

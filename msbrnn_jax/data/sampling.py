@@ -9,6 +9,7 @@ import numpy as np
 
 from msbrnn_jax.config import Chunks, Config, changed
 from msbrnn_jax.data.dataset import Dataset, Video
+from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.features import feature_shape
 from msbrnn_jax.formats.names import some
 from msbrnn_jax.segments import co_occurring, is_clips
@@ -67,5 +68,7 @@ def resolved(config: Config, dataset: Dataset) -> Config:
     elif outputs == "auto" and (together := co_occurring(rows)):
         outputs = "independent"
         log.info("Some classes co-occur (%s), so each gets its own output.", some(together))
+    if outputs != "clip" and "max_pool" in (config.model.head, config.streams.head):
+        raise InputError("The head max_pool is for trimmed clips, with one label each.")
     config = changed(config, model={"outputs": "exclusive" if outputs == "auto" else outputs})
     return dataclasses.replace(config, chunks=choose_chunks(chunks, seen))

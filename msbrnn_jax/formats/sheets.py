@@ -46,7 +46,9 @@ def _workbook(path: Path) -> list[Sheet]:
             check_size(path, sum(part.file_size for part in zipfile.ZipFile(packed).infolist()))
         packed.seek(0)
         book = load_workbook(packed)
-        sheets = {n: _cells(book.get_sheet_by_name(n, load_merged_cells=True)) for n in book.sheet_names}
+        sheets = {
+            n: _cells(book.get_sheet_by_name(n, load_merged_cells=True)) for n in book.sheet_names
+        }
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} cannot be read as a workbook: {error}") from None
     found = [_as_text(f"{path}, sheet {name}", rows) for name, rows in sheets.items() if rows]

@@ -10,7 +10,9 @@ from jaxtyping import Float, Int
 
 from msbrnn_jax.config import Actoms
 from msbrnn_jax.methods.kernels import table_margins
+from msbrnn_jax.models.weights import Variables
 from msbrnn_jax.scoring import padded
+from msbrnn_jax.segments import suppress
 
 # Each example's start, its actoms, and its end.
 Layouts = Float[np.ndarray, "examples actoms+2"]
@@ -19,6 +21,7 @@ Cells = Float[np.ndarray, "examples cells 3"]
 
 BLOCK = 64
 MOST_TAPS = 256
+SHARED = 0.3  # Of the shorter of two detections, the most that it may share with a better one.
 
 
 def spread_over(start: float, end: float, count: int) -> list[float]:
@@ -88,6 +91,22 @@ def margins(
 ) -> Float[np.ndarray, " examples"]:
     bins = len(table) // cells.shape[1]
     return _in_blocks(partial(_margins, table=table, bins=bins), words, cells)
+
+
+def slide(
+    words: Int[np.ndarray, "time parts"], fitted: Variables, settings: Actoms
+) -> tuple[Float[np.ndarray, " middles"], Layouts, list[int]]:
+    """Try the middle actom along a video, summing one class's probability over its prior.
+
+    Returns each place's sum and its expected layout, and the places that survive suppression.
+    """
+    middles = np.arange(0, len(words), settings.step)
+    layouts = fitted["layouts"][:, None] + middles[:, None]
+    cells = cells_of(layouts.reshape(-1, layouts.shape[-1]), settings)
+    odds = margins(words, cells, fitted["table"]).reshape(-1, len(middles)) + fitted["offset"]
+    joint = fitted["weights"][:, None] / (1 + np.exp(-odds.astype(float).clip(-80, 80)))
+    placed = (layouts * (joint / joint.sum(0))[..., None]).sum(0).clip(0, len(words))
+    return joint.sum(0), placed, suppress(placed[:, [0, -1]], joint.sum(0), SHARED)
 
 
 def gap_prior(

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from sklearn.linear_model import LogisticRegression
 
 from msbrnn_jax.config import Config
-from msbrnn_jax.methods.actom_model import Layouts, cells_of, gap_prior, histograms, margins
+from msbrnn_jax.methods.actom_model import Layouts, cells_of, gap_prior, histograms, margins, slide
 from msbrnn_jax.methods.kernels import fit_svm, pairwise, tabulated
 from msbrnn_jax.models.weights import Variables
 
@@ -57,8 +57,8 @@ def _jittered(layouts: Layouts, copies: int, random: np.random.Generator) -> Lay
 
 def _platt(
     kernel: np.ndarray, positive: Bool[np.ndarray, " rows"], folds: np.ndarray, cost: float
-) -> tuple[float, float, float]:
-    """The slope and offset from margin to log odds, and the median positive's probability.
+) -> tuple[float, float]:
+    """The slope and offset from margin to log odds.
 
     They come from held-out margins, where there are examples enough to hold some out.
     """
@@ -69,10 +69,18 @@ def _platt(
         weights, bias = fit_svm(kernel[np.ix_(rest, rest)], positive[rest], cost)
         held[out] = kernel[np.ix_(out, rest)] @ weights + bias
     if positive.all():
-        return 1.0, 0.0, 0.5
+        return 1.0, 0.0
     logistic = LogisticRegression().fit(held[:, None], positive)
-    slope, offset = max(float(logistic.coef_[0, 0]), 1.0), float(logistic.intercept_[0])
-    return slope, offset, float(1 / (1 + np.exp(-slope * np.median(held[positive]) - offset)))
+    return max(float(logistic.coef_[0, 0]), 1.0), float(logistic.intercept_[0])
+
+
+def _threshold(
+    recordings: Sequence[Recording], fitted: Variables, count: int, config: Config
+) -> float:
+    """Between the typical true action and the best false alarms. Few examples give low sums."""
+    slid = (slide(recording.words, fitted, config.actoms) for recording in recordings)
+    ranked = np.sort(np.concatenate([summed[kept] for summed, _, kept in slid]))[::-1]
+    return 0.8 * np.sqrt(ranked.take([count // 2, count + count // 8], mode="clip").prod())
 
 
 def fit_class(recordings: Sequence[Recording], name: str, bins: int, config: Config) -> Variables:
@@ -117,13 +125,11 @@ def fit_class(recordings: Sequence[Recording], name: str, bins: int, config: Con
     easy, rows = len(rows) - len(positives), np.vstack([rows, worst[: 2 * hard]])
     kernel, positive, table, bias = fit(rows)
     rest = [np.arange(n) * FOLDS // max(n, 1) for n in (easy, len(rows) - len(positives) - easy)]
-    slope, offset, typical = _platt(
-        kernel, positive, np.concatenate([folds, *rest]), config.words.cost
-    )
-    return {
+    slope, offset = _platt(kernel, positive, np.concatenate([folds, *rest]), config.words.cost)
+    fitted = {
         "layouts": prior[0],
         "weights": prior[1],
         "table": slope * table,
         "offset": np.array([slope * bias + offset], "f"),
-        "typical": np.array([typical], "f"),
     }
+    return fitted | {"threshold": np.array([_threshold(recordings, fitted, count, config)], "f")}

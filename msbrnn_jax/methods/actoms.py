@@ -11,7 +11,7 @@ from msbrnn_jax.config import Config, Sampling
 from msbrnn_jax.errors import InputError, naming
 from msbrnn_jax.formats.actoms import read_actoms
 from msbrnn_jax.formats.model import SavedModel
-from msbrnn_jax.methods.actom_model import cells_of, margins, spread_over
+from msbrnn_jax.methods.actom_model import slide, spread_over
 from msbrnn_jax.methods.base import Method
 from msbrnn_jax.methods.words import fit_codebook, local_descriptors, to_words, vocabulary
 from msbrnn_jax.metrics import Metrics, mean_ap_by
@@ -19,7 +19,7 @@ from msbrnn_jax.models.weights import Variables
 from msbrnn_jax.pipeline import Encoded
 from msbrnn_jax.progress import progress
 from msbrnn_jax.results import Result, pooled
-from msbrnn_jax.segments import UNANNOTATED, Segment, grouped, suppress
+from msbrnn_jax.segments import UNANNOTATED, Segment, grouped
 
 if TYPE_CHECKING:
     from msbrnn_jax.data.dataset import Dataset, Video
@@ -29,7 +29,6 @@ PROTOCOL = (
     "For ov20_map a detection hits if its temporal IoU with an unmatched true action is at least "
     "0.2; for ovaa_map, if it covers all of that action's actoms."
 )
-SHARED = 0.3  # Of the shorter of two detections, the most that it may share with a better one.
 
 
 def true_actoms(
@@ -47,7 +46,7 @@ def true_actoms(
 
 
 class ActomScorer:
-    """Slides the middle actom along a video, and sums each class's probability over its prior."""
+    """Scores are scaled so that each class's threshold lies at 0.5."""
 
     def __init__(self, model: SavedModel) -> None:
         self._config, self._classes = model.config, model.classes
@@ -65,18 +64,9 @@ class ActomScorer:
         middles, found = chunks[:: settings.step], []
         scores = np.zeros((len(chunks), len(self._classes) + 1), np.float32)
         for number, own in sorted(self._fitted.items()):
-            layouts = own["layouts"][:, None] + middles[:, None]
-            cells = cells_of(layouts.reshape(-1, layouts.shape[-1]), settings)
-            odds = (
-                margins(words.vectors, cells, own["table"]).reshape(-1, len(middles))
-                + own["offset"]
-            )
-            joint = own["weights"][:, None] / (1 + np.exp(-odds.astype(float).clip(-80, 80)))
-            # Few examples give low probabilities, so 0.5 is put at a share of a typical positive's.
-            score = joint.sum(0) / (joint.sum(0) + 0.3 * own["typical"])
-            placed = (layouts * (joint / joint.sum(0))[..., None]).sum(0) * stride_s
-            placed = placed.clip(0, words.duration_s).round(6)
-            kept = suppress(placed[:, [0, -1]], score, SHARED)
+            summed, placed, kept = slide(words.vectors, own, settings)
+            score = summed / (summed + own["threshold"])
+            placed = (placed * stride_s).clip(0, words.duration_s).round(6)
             found.append(np.column_stack([np.full(len(kept), number), score[kept], placed[kept]]))
             scores[:, number] = np.interp(chunks, middles, score)
         scores[:, -1] = 1 - scores.max(1)

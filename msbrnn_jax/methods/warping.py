@@ -14,9 +14,14 @@ Sequence = Float[np.ndarray, "_ width"]
 MOST_PAIRS = 2**34
 ROWS = 256
 STEPS = np.array([(1, 1), (1, 2), (2, 1), (1, 3), (3, 1)])  # So one may run three times as fast.
-BEND = 0.1  # What a step off the diagonal costs, in standard deviations of the distances.
+BEND = 0.3  # What a step off the diagonal costs, in standard deviations of the distances.
 NEAR = 0.15  # The share of all pairs that are alike enough to add to a path's worth.
 _NEVER = -1e30
+
+
+def comparable(histograms: list[Sequence]) -> Sequence:
+    """Joined, and under the root, so that Euclidean distance between them is Hellinger's."""
+    return np.sqrt(np.hstack(histograms).clip(0))
 
 
 @jax.jit

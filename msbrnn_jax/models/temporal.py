@@ -48,6 +48,17 @@ class PerChunk(nn.Module):
         return nn.Dense(self.classes)(inputs)[None]
 
 
+class MaxPool(nn.Module):
+    """One prediction for a whole trimmed clip, so that a brief moment can decide it."""
+
+    classes: int
+
+    @nn.compact
+    def __call__(self, inputs: Steps, real: Real, keys: Keys | None = None) -> Logits:
+        strongest = jnp.where(real[..., None], inputs, 0).max(1, keepdims=True)  # None is below 0.
+        return nn.Dense(self.classes)(strongest).repeat(inputs.shape[1], 1)[None]
+
+
 class LSTMs(nn.Module):
     """A forward LSTM, a backward one or both, each with its own classifier."""
 
@@ -108,5 +119,6 @@ TEMPORAL: dict[str, Callable[..., nn.Module]] = {
     "backward_lstm": partial(LSTMs, directions=("backward",)),
     "bilstm": LSTMs,
     "tcn": TCN,
+    "max_pool": MaxPool,
 }
 CAUSAL = ("none", "forward_lstm")

@@ -79,7 +79,7 @@ def _sample(videos: Sequence[Video], results: Sequence[Result], config: Config) 
     seconds = chunk * result.stride_s
     if not (frame := _thumbnail(video, result, seconds, 480)):
         return None
-    views = views_at(video, seconds, result.boxes[chunk], config)
+    views = views_at(video.footage, seconds, result.boxes[chunk], config)
     pictures = {name: _embedded(view, "png") for name, view in views.items()}
     return {
         "video": video.name,

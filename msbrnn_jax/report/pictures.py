@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 from msbrnn_jax.config import Config, Sampling
 from msbrnn_jax.data.clips import clip_views
 from msbrnn_jax.data.dataset import Video
+from msbrnn_jax.formats.footage import Footage
 from msbrnn_jax.formats.video import Converter, frames_near
 from msbrnn_jax.motion.views import is_motion
 from msbrnn_jax.traces import jit_kept
@@ -39,15 +40,13 @@ def thumbnail(video: Video, seconds: float, box: Sequence[float] | None, width: 
 
 
 def views_at(
-    video: Video, seconds: float, box: np.ndarray, config: Config
+    video: Footage, seconds: float, box: np.ndarray, config: Config
 ) -> dict[str, Image.Image]:
     """One chunk's views. Motion is shown from its first frame to its last."""
     sampling = Sampling.of(config)
     times_s = (seconds + np.arange(-sampling.span, sampling.span + 1) / sampling.fps).clip(0)
     convert = Converter("rgb24", (sampling.height, sampling.width))
-    frames = np.stack(
-        [convert(f) for f in frames_near(video.path, times_s.tolist(), video.info.fps)]
-    )
+    frames = np.stack([convert(f) for f in frames_near(video.path, times_s.tolist(), video.fps)])
     made = jit_kept(clip_views, sampling, config.motion, config.model)(frames, box[None])
     pictures: dict[str, Image.Image] = {}
     for stream in config.model.streams:
