@@ -12,32 +12,29 @@ _TIMES = {
     "end": "end|stop|offset|to|finish|last|out",
     "duration": "duration|dur|length",
 }
-SPELLINGS = (
-    {f"actom{number}": f"actom {number}" for number in range(1, 18)}
-    | {
-        "video": "(video|file|clip|media|movie|recording|vid)( ?(name|id|file|filename|path))?|path",
-        "label": "(label|class|action|behaviou?r|activity|event|annotation|category)( name)?|labels",
-        "split": "subset|partition",
-        "score": "confidence|probability",
-        "time": "time ?stamp|t",
-        "frame": "frame (number|no|index|idx|id)",
-        "subject": "(subject|participant|individual|animal)( id)?",
-        "tier": "tier (name|id)",
-        "id": "track( id)?|person( id)?",
-        "left": "bb left|x|x ?min|x1",
-        "top": "bb top|y|y ?min|y1",
-        "right": "x ?max|x2",
-        "bottom": "y ?max|y2",
-        "width": "bb width|w",
-        "height": "bb height|h",
-    }
-    | {
-        name + unit: f"((time|t) )?({words})( ?time)? ({suffix})|({suffix}) ({words})"
-        + ("" if unit else f"|((time|t) ?)?({words})( ?time)?")
-        for name, words in _TIMES.items()
-        for unit, suffix in _UNITS.items()
-    }
-)
+SPELLINGS = {
+    "video": "(video|file|clip|media|movie|recording|vid)( ?(name|id|file|filename|path))?|path",
+    "label": "(label|class|action|behaviou?r|activity|event|annotation|category)( name)?|labels",
+    "split": "subset|partition",
+    "score": "confidence|probability",
+    "time": "time ?stamp|t",
+    "frame": "frame (number|no|index|idx|id)",
+    "subject": "(subject|participant|individual|animal)( id)?",
+    "tier": "tier (name|id)",
+    "id": "track( id)?|person( id)?",
+    "left": "bb left|x|x ?min|x1",
+    "top": "bb top|y|y ?min|y1",
+    "right": "x ?max|x2",
+    "bottom": "y ?max|y2",
+    "width": "bb width|w",
+    "height": "bb height|h",
+} | {
+    name + unit: f"((time|t) )?({words})( ?time)? ({suffix})|({suffix}) ({words})"
+    + ("" if unit else f"|((time|t) ?)?({words})( ?time)?")
+    for name, words in _TIMES.items()
+    for unit, suffix in _UNITS.items()
+}
+SPELLINGS |= {f"actom{number}": f"actom {number}" for number in range(1, 18)}
 _SECONDS = re.compile(r" (s|sec|secs|seconds)$")
 
 
