@@ -1,7 +1,10 @@
-"""Keeping freed memory for reuse."""
+"""When the process frees memory: keeping it for reuse, and pausing the garbage collector."""
 
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msbrnn_jax.threads import CORES
 
@@ -20,3 +23,15 @@ def keep_freed_memory() -> None:
         mallopt(_TRIM_THRESHOLD, 2**31 - 1)
         # Only the first arena can hold blocks this large, but many cores would queue for its lock.
         mallopt(_ARENA_MAX, 1 + CORES // 8)
+
+
+@contextmanager
+def collection_paused() -> Iterator[None]:
+    """For work that makes many objects and no cycles: searching them would double its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from msbrnn_jax.allocator import keep_freed_memory
+from msbrnn_jax.allocator import collection_paused, keep_freed_memory
 from msbrnn_jax.commands.arguments import parse_arguments
 from msbrnn_jax.data.cache import compilation_folder
 from msbrnn_jax.errors import DivergedError, InputError, Terminated
@@ -34,12 +34,10 @@ def _set_up_process() -> None:
 
 def _load(command: str) -> ModuleType:
     """Import a command. Modules are never garbage, and searching them for it slows every start."""
-    gc.disable()
-    try:
-        return importlib.import_module(f"msbrnn_jax.commands.{command}")
-    finally:
+    with collection_paused():
+        module = importlib.import_module(f"msbrnn_jax.commands.{command}")
         gc.freeze()
-        gc.enable()
+    return module
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,15 +1,14 @@
 """Scores of detections and of segments against the truth. All are per cent."""
 
-from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import accumulate
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from rapidfuzz.distance import Levenshtein
 
+from msbrnn_jax.matching import SLACK, ClassHits, Matching, Spans, ious, touching
 from msbrnn_jax.segments import (
     UNANNOTATED,
     Segment,
@@ -24,7 +23,6 @@ from msbrnn_jax.segments import (
 
 MAP_IOUS = (0.1, 0.3, 0.5, 0.7)
 F1_IOUS = (0.1, 0.25, 0.5)
-SLACK = 1e-9  # Times and ratios that differ by less are equal: decimals are not exact in binary.
 
 Metrics = dict[str, Any]
 
@@ -47,31 +45,6 @@ CLIP_PROTOCOL = (
 )
 
 
-class _Intervals:
-    """The true intervals of one class in one video, to be searched by time."""
-
-    def __init__(self, spans: list[tuple[float, float]]) -> None:
-        self.spans = sorted(spans)
-        self.starts = [start for start, _ in self.spans]
-        self.reach = list(accumulate((end for _, end in self.spans), max))
-
-    def touching(self, start: float, end: float) -> Iterator[tuple[int, float, float]]:
-        """The index, start and end of each interval that shares a moment with the given one."""
-        first = bisect_left(self.reach, start - SLACK)
-        for index in range(first, bisect_right(self.starts, end + SLACK)):
-            if self.spans[index][1] >= start - SLACK:
-                yield index, *self.spans[index]
-
-    def by_overlap(self, start: float, end: float) -> list[tuple[float, int]]:
-        """The IoU and index of each touching interval, best first, then earliest."""
-        found = []
-        for index, other_start, other_end in self.touching(start, end):
-            union = max(end, other_end) - min(start, other_start)
-            shared = min(end, other_end) - max(start, other_start)
-            found.append((shared / union if union > SLACK else 1.0, index))
-        return sorted(found, key=lambda pair: -pair[0])
-
-
 def average_precision(hits: Bool[np.ndarray, " ranked"], instances: int) -> float:
     """The area under the monotone precision envelope of ranked detections, per cent."""
     precision = hits.cumsum() / np.arange(1, len(hits) + 1)
@@ -79,111 +52,46 @@ def average_precision(hits: Bool[np.ndarray, " ranked"], instances: int) -> floa
     return float(100 * envelope[hits].sum() / instances)
 
 
-def ranked_hits(
-    truth: Sequence[Segment], detections: Sequence[Segment]
-) -> tuple[list[Segment], Bool[np.ndarray, "rules ranked"]]:
-    """One class's detections, best first, and which hit: by midpoint, then by `MAP_IOUS`."""
-    intervals = {
-        video: _Intervals([(segment.start, segment.end) for segment in segments])
-        for video, segments in grouped(truth, "video").items()
-    }
-    # Ties are ranked by time, so that the order of a table's rows changes nothing.
-    ranked = sorted(detections, key=lambda found: (-found.score, found))
-    hits = np.zeros((1 + len(MAP_IOUS), len(ranked)), bool)
-    taken: set[tuple[int, str, int]] = set()
-    for rank, (video, start, end, *_) in enumerate(ranked):
-        if video not in intervals or not (overlaps := intervals[video].by_overlap(start, end)):
-            continue
-        middle = (start + end) / 2
-        candidates = [[index for index, _, _ in intervals[video].touching(middle, middle)]]
-        candidates += [[at for iou, at in overlaps if iou >= least - SLACK] for least in MAP_IOUS]
-        for rule, indices in enumerate(candidates):
-            for index in indices:
-                if (rule, video, index) not in taken:
-                    taken.add((rule, video, index))
-                    hits[rule, rank] = True
-                    break
-    return ranked, hits
-
-
-def _class_aps(truth: list[Segment], detections: list[Segment]) -> dict[str, float]:
-    names = ["midpoint_ap", *(f"ap@{least}" for least in MAP_IOUS)]
-    hits = ranked_hits(truth, detections)[1]
-    return {name: average_precision(row, len(truth)) for name, row in zip(names, hits, strict=True)}
-
-
-def judged(truth: Sequence[Segment], detections: Sequence[Segment]) -> list[Segment]:
-    """The detections whose middles lie in annotated time."""
-    gaps = grouped((row for row in truth if row.label == UNANNOTATED), "video")
-    spans = {video: _Intervals([row[1:3] for row in rows]) for video, rows in gaps.items()}
-    return [
-        row
-        for row in detections
-        if row.video not in spans
-        or not any(spans[row.video].touching(*[(row.start + row.end) / 2] * 2))
-    ]
+def mean_ap(hits: ClassHits) -> float | None:
+    return _mean([average_precision(*of_class) for of_class in hits.values()])
 
 
 def detection_metrics(truth: Sequence[Segment], detections: Sequence[Segment]) -> Metrics:
     """Midpoint mAP and mAP at IoU thresholds. They are None if the truth has no action."""
-    actual, found = (grouped(judged(truth, side), "label") for side in (truth, detections))
-    names = [name for name in class_names(truth) if name in actual]
-    per_class = {name: _class_aps(actual[name], found.get(name, [])) for name in names}
-    means = {
-        key.replace("ap", "map"): _mean([aps[key] for aps in per_class.values()])
-        for key in ("midpoint_ap", *(f"ap@{least}" for least in MAP_IOUS))
+    matching = Matching(truth, detections)
+    rules = {"midpoint_ap": matching.by_midpoint()}
+    rules |= {f"ap@{least}": matching.by_iou(least) for least in MAP_IOUS}
+    per_class = {
+        name: {key: average_precision(*hits[name]) for key, hits in rules.items()}
+        for name in rules["midpoint_ap"]
     }
+    means = {key.replace("ap", "map"): mean_ap(hits) for key, hits in rules.items()}
     return means | {"per_class": per_class}
-
-
-def mean_ap_by(
-    truth: Sequence[Segment],
-    detections: Sequence[Segment],
-    accepts: Callable[[Segment, Segment, float], bool],
-) -> float | None:
-    """mAP under another rule, which is given a detection, a true action and their IoU."""
-    actual, found = (grouped(judged(truth, side), "label") for side in (truth, detections))
-    aps = []
-    for name in (name for name in class_names(truth) if name in actual):
-        of_video, taken, hits = grouped(sorted(actual[name]), "video"), set[Segment | None](), []
-        intervals = {video: _Intervals([r[1:3] for r in rows]) for video, rows in of_video.items()}
-        for one in sorted(found.get(name, []), key=lambda one: (-one.score, one)):
-            near = intervals[one.video].by_overlap(*one[1:3]) if one.video in intervals else []
-            rows = (
-                of_video[one.video][at]
-                for iou, at in near
-                if accepts(one, of_video[one.video][at], iou + SLACK)
-            )
-            taken.add(hit := next((row for row in rows if row not in taken), None))
-            hits.append(hit is not None)
-        aps.append(average_precision(np.array(hits, bool), len(actual[name])))
-    return _mean(aps)
 
 
 def _mean(values: Sequence[float]) -> float | None:
     return float(np.mean(values)) if values else None
 
 
-class _Run(NamedTuple):
-    start: float
-    end: float
-    number: int
-
-
 def _action_runs(
     labels: Int[np.ndarray, " steps"], edges: Float[np.ndarray, " steps+1"], names: list[int]
-) -> list[_Run]:
-    """The runs of one layer, whose labels index `names`. One past those is background."""
+) -> Spans:
+    """The runs of one layer, by class. Labels index `names`, and one past those is background."""
     firsts, lasts = runs(labels)
-    columns = edges[firsts].tolist(), edges[lasts + 1].tolist(), labels[firsts].tolist()
-    return [_Run(a, b, names[n]) for a, b, n in zip(*columns, strict=True) if n < len(names)]
+    firsts, lasts = (ends[labels[firsts] < len(names)] for ends in (firsts, lasts))
+    return Spans(np.array(names, int)[labels[firsts]], edges[firsts], edges[lasts + 1])
+
+
+def _in_time_order(layers: list[Spans]) -> Spans:
+    whole = Spans(*map(np.concatenate, zip(*layers, strict=True)))
+    return whole.at(np.lexsort((whole.group, whole.end, whole.start)))
 
 
 def stretches(
     actual: Sequence[Segment], found: Sequence[Segment], duration_s: float
 ) -> tuple[Float[np.ndarray, " steps"], Float[np.ndarray, " steps"]]:
     """The middles and lengths of the annotated stretches in which neither side changes."""
-    times = [time for segment in (*actual, *found) for time in (segment.start, segment.end)]
+    times = [row[at] for side in (actual, found) for at in (1, 2) for row in side]
     edges = np.unique(np.round([0.0, duration_s, *times], 6))
     edges = edges[np.isfinite(edges)]
     middles = (edges[:-1] + edges[1:]) / 2
@@ -191,21 +99,14 @@ def stretches(
     return middles[known], np.diff(edges)[known]
 
 
-def _count_hits(
-    actual: list[_Run], found: list[_Run], hits: Int[np.ndarray, "ious classes"]
-) -> None:
-    """Add one video's true positives: each run may claim only the true run it overlaps most."""
-    spans: dict[int, list[tuple[float, float]]] = {}
-    for run in actual:
-        spans.setdefault(run.number, []).append(run[:2])
-    intervals = {number: _Intervals(of_class) for number, of_class in spans.items()}
-    best: dict[tuple[int, int], float] = {}
-    for start, end, number in found:
-        if number in intervals:
-            for iou, index in intervals[number].by_overlap(start, end)[:1]:
-                best[number, index] = max(iou, best.get((number, index), 0))
-    for (number, _), iou in best.items():
-        hits[: bisect_right(F1_IOUS, iou + SLACK), number] += 1
+def _best_ious(actual: Spans, found: Spans) -> Float[np.ndarray, " actual"]:
+    """Each true run's best claim, where a found run may claim only the one it overlaps most."""
+    said, true = touching(found, actual)
+    overlaps, best = ious(found.at(said), actual.at(true)), np.zeros(len(actual.group))
+    order = np.lexsort((true, -overlaps, said))
+    claims = order[runs(said[order])[0]]
+    np.maximum.at(best, true[claims], overlaps[claims])
+    return best
 
 
 def segment_metrics(
@@ -231,13 +132,13 @@ def segment_metrics(
             right &= true == said
             right_s[layer] += np.bincount(true, lengths * (true == said), len(layer) + 1)[:-1]
             total_s[layer] += np.bincount(true, lengths, len(layer) + 1)[:-1]
-            true_runs += _action_runs(true, edges, layer)
-            found_runs += _action_runs(said, edges, layer)
+            true_runs.append(_action_runs(true, edges, layer))
+            found_runs.append(_action_runs(said, edges, layer))
         right_all_s, all_s = right_all_s + lengths @ right, all_s + lengths.sum()
-        true_runs.sort()
-        found_runs.sort()
-        _count_hits(true_runs, found_runs, hits)
-        orders = [[run.number for run in side] for side in (true_runs, found_runs)]
+        sides = _in_time_order(true_runs), _in_time_order(found_runs)
+        rule, run = np.nonzero(_best_ious(*sides) + SLACK >= np.array(F1_IOUS)[:, None])
+        np.add.at(hits, (rule, sides[0].group[run]), 1)
+        orders = [side.group.tolist() for side in sides]
         counts += np.bincount(np.array(orders[0] + orders[1], int), minlength=background)
         edits.append(100 * Levenshtein.normalized_similarity(*orders))
 
@@ -310,10 +211,10 @@ def evaluate(
             if videos <= durations_s.keys()
             else "up to the last true or predicted action where a video's duration is unknown."
         )
-    instances = grouped(truth, "label")
+    instances = Counter(row.label for row in truth)
     per_class: Metrics = {}
     for part in parts:
         for name, values in part.pop("per_class").items():
-            per_class.setdefault(name, {"instances": len(instances.get(name, []))}).update(values)
+            per_class.setdefault(name, {"instances": instances[name]}).update(values)
     overall = {key: value for part in parts for key, value in part.items()}
     return overall | {"videos": len(videos), "per_class": per_class, "protocol": protocol}

@@ -60,9 +60,10 @@ def overlaps(segments: Iterable[Segment]) -> Iterator[tuple[Segment, Segment, fl
     for own in grouped(segments, "video").values():
         running: dict[str, Segment] = {}  # Of each class, the action that ends last.
         for later in sorted(row for row in own if row.label not in ("", UNANNOTATED)):
-            running = {name: row for name, row in running.items() if row.end > later.start}
-            for earlier in running.values():
-                if earlier.label != later.label:
+            for earlier in list(running.values()):
+                if earlier.end <= later.start:
+                    del running[earlier.label]
+                elif earlier.label != later.label:
                     yield earlier, later, min(earlier.end, later.end) - later.start
             if later.label not in running or running[later.label].end < later.end:
                 running[later.label] = later
@@ -107,11 +108,13 @@ def classes_at(
 ) -> Int[np.ndarray, " steps"]:
     """The class at each of some rising times. Where actions overlap, the later start wins."""
     index = {name: number for number, name in enumerate(classes)}
-    known = sorted((s.start, -s.end, index[s.label]) for s in segments if s.label in index)
-    table = np.array(known).reshape(-1, 3)
-    firsts, stops = times.searchsorted(table[:, 0]), times.searchsorted(-table[:, 1])
+    known = [row for row in segments if row.label in index]
+    starts, ends = np.array([row.start for row in known]), np.array([row.end for row in known])
+    numbers = np.array([index[row.label] for row in known], int)
+    table = np.stack([times.searchsorted(starts), times.searchsorted(ends), numbers])
     painted = np.full(len(times), len(classes), np.int32)
-    for first, stop, (_, _, number) in zip(firsts.tolist(), stops.tolist(), known, strict=True):
+    in_order = table[:, np.lexsort((numbers, -ends, starts))].tolist()
+    for first, stop, number in zip(*in_order, strict=True):
         painted[first:stop] = number
     return painted
 

@@ -12,9 +12,10 @@ from support import fails, metrics_of, succeeds
 from msbrnn_jax import Detector, InputError, Segment
 from msbrnn_jax.config import Actoms
 from msbrnn_jax.formats.actoms import read_actoms
+from msbrnn_jax.matching import Matching
 from msbrnn_jax.methods.actom_model import cells_of, gap_prior, histograms
 from msbrnn_jax.methods.kernels import fit_svm, pairwise, table_margins, tabulated
-from msbrnn_jax.metrics import mean_ap_by
+from msbrnn_jax.metrics import mean_ap
 from msbrnn_jax.segments import suppress
 
 
@@ -60,8 +61,9 @@ def test_suppression_and_both_overlap_rules():
         Segment("v", 0, 10, "a", 0.8),
         Segment("v", 29, 30, "a", 0.7),
     ]
-    assert mean_ap_by(truth, found, lambda one, actual, iou: iou >= 0.2) == 50
-    assert mean_ap_by(truth, found, lambda one, actual, iou: one.start < 5) == 25
+    matching = Matching(truth, found)
+    assert mean_ap(matching.by_iou(0.2)) == 50
+    assert mean_ap(matching.by_rule([one.start < 5 for one, _ in matching.pairs()])) == 25
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from support import fails
 from msbrnn_jax import Segment, read_labels
 from msbrnn_jax.cli import main
 from msbrnn_jax.formats.annotations.merl import CLASSES
-from msbrnn_jax.metrics import detection_metrics, evaluate, segment_metrics
+from msbrnn_jax.metrics import average_precision, detection_metrics, evaluate, segment_metrics
 from msbrnn_jax.segments import Timeline, chunk_targets, decode_detections, decode_segments
 
 
@@ -87,6 +87,22 @@ def test_midpoint_ap_against_a_plain_loop(truth, found):
     precision = [np.mean(hits[: rank + 1]) for rank in range(len(hits))]
     expected = 100 * sum(max(precision[rank:]) for rank, hit in enumerate(hits) if hit) / len(truth)
     assert detection_metrics(truth[::-1], found[::-1])["midpoint_map"] == pytest.approx(expected)
+
+
+@given(st.lists(ROWS, min_size=1, max_size=8), st.lists(ROWS, max_size=12))
+def test_ap_at_an_iou_against_a_plain_loop(truth, found):
+    def iou(a, b):
+        shared, union = (f(a.end, b.end) - g(a.start, b.start) for f, g in ((min, max), (max, min)))
+        return (a.video == b.video) * (shared / union if union else 1)
+
+    free, hits = sorted(truth), []
+    for d in sorted(found, key=lambda d: (-d.score, d)):
+        best = max(free, key=lambda t: iou(d, t), default=None)
+        hits.append(best is not None and iou(d, best) >= 0.3)
+        if hits[-1]:
+            free.remove(best)
+    expected = average_precision(np.array(hits, bool), len(truth))
+    assert detection_metrics(truth[::-1], found[::-1])["map@0.3"] == pytest.approx(expected)
 
 
 def frame_runs(text):

@@ -94,9 +94,9 @@ def test_each_encoding_matches_a_plain_loop(encoding, subtract_mean):
     ],
 )
 def test_a_known_drift_in_each_encoding(settings, steps):
-    sampling = Sampling(10, 3, 2, 32, 38)
-    moved = block_motion(drifting(32, 38, sampling.frames_for(2), 1, -0.5), sampling, settings)
-    expected = np.broadcast_to(np.outer(steps, (0.5, -0.25)), (2, 4, 2))
+    sampling = Sampling(10, 3, 2, 64, 80)
+    moved = block_motion(drifting(64, 80, sampling.frames_for(2), 2, -1), sampling, settings)
+    expected = np.broadcast_to(np.outer(steps, (1, -0.5)), (2, 4, 2))
     np.testing.assert_allclose(np.median(moved.trajectories, (3, 4)), expected, atol=0.1)
 
 

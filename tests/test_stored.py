@@ -1,20 +1,38 @@
 """What a release stored opens, and means the same, in every later one."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import stored_model_video
+from support import stored_model_video, succeeds
 
 from msbrnn_jax import Detector
 
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("version", [1])
-def test_a_stored_model_gives_its_scores(tmp_path, version):
-    expected = json.loads((STORED / f"scores_{version}.json").read_text())
-    result = Detector.load(STORED / f"model_{version}").detect(stored_model_video(tmp_path))
+def check_scores(model, scores, folder, boxes=None):
+    expected = json.loads(scores.read_text())
+    result = Detector.load(model).detect(stored_model_video(folder), boxes)
     assert result.classes == expected["classes"]
     np.testing.assert_allclose(result.scores, expected["scores"], atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "version", ["1", "2", "2_actoms", "2_key_actors", "2_self_similarity", "2_themes"]
+)
+def test_a_stored_model_gives_its_scores(tmp_path, version):
+    boxes = STORED / "boxes.csv" if "key_actors" in version else None
+    check_scores(STORED / f"model_{version}", STORED / f"scores_{version}.json", tmp_path, boxes)
+
+
+def test_an_interrupted_run_ends_as_it_would_have_in_its_own_release(tmp_path, capsys):
+    stored = STORED / "run_1"
+    run = shutil.copytree(stored / "run", tmp_path / "run")
+    places = f"--data.videos={stored / 'videos'}", f"--data.labels={stored / 'labels.csv'}"
+    succeeds("train", f"--config={stored / 'settings.yaml'}", *places, f"--workdir={run}")
+    said = capsys.readouterr().err
+    assert "15/30" in said and "streams:" not in said
+    check_scores(run, stored / "scores.json", tmp_path)

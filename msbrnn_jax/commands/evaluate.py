@@ -3,6 +3,7 @@
 import json
 import logging
 
+from msbrnn_jax.allocator import collection_paused
 from msbrnn_jax.config import Reading
 from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.annotations.intervals import split_name
@@ -16,6 +17,7 @@ from msbrnn_jax.segments import Segment, class_names, unannotated_videos
 log = logging.getLogger(__name__)
 
 
+@collection_paused()
 def run(
     truth: str,
     detections: str | None,

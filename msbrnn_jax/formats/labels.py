@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from msbrnn_jax.allocator import collection_paused
 from msbrnn_jax.config import Reading
 from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.annotations import (
@@ -76,6 +77,7 @@ def read_labels(
     return load_labels(path, reading, find_videos([videos], bool(reading.fps)) if videos else None)
 
 
+@collection_paused()
 def load_labels(
     place: str | Path, reading: Reading, videos: Mapping[str, Path] | None, split_number: int = 1
 ) -> list[Segment]:

@@ -5,6 +5,7 @@ import io
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -170,6 +171,9 @@ class Table:
 
     def numbers(self, column: str | int) -> list[float | None]:
         at = self._place(column)
+        with suppress(ValueError):  # Most columns are plain numbers, which is much quicker.
+            if math.isfinite(sum(plain := [float(row[at]) for row in self._rows])):
+                return [*plain]
         cells = [row[at].strip() for row in self._rows]
         name = column if isinstance(column, str) else self.titles[at]
         self._refuse_thousands(name, cells)

@@ -11,10 +11,11 @@ from msbrnn_jax.config import Config, Sampling
 from msbrnn_jax.errors import InputError, naming
 from msbrnn_jax.formats.actoms import read_actoms
 from msbrnn_jax.formats.model import SavedModel
+from msbrnn_jax.matching import Matching
 from msbrnn_jax.methods.actom_model import slide, spread_over
 from msbrnn_jax.methods.base import Method
 from msbrnn_jax.methods.words import fit_codebook, local_descriptors, to_words, vocabulary
-from msbrnn_jax.metrics import Metrics, mean_ap_by
+from msbrnn_jax.metrics import Metrics, mean_ap
 from msbrnn_jax.models.weights import Variables
 from msbrnn_jax.pipeline import Encoded
 from msbrnn_jax.progress import progress
@@ -128,19 +129,17 @@ class ActomModel(Method):
     def evaluate(
         self, model: SavedModel, videos: Sequence["Video"], results: Sequence[Result]
     ) -> Metrics:
-        metrics, actoms = (
-            super().evaluate(model, videos, results),
-            true_actoms(model.config, videos, False),
-        )
-        truth, detections = [row for video in videos for row in video.labels], pooled(results)[0]
+        metrics = super().evaluate(model, videos, results)
         metrics["protocol"]["actoms"] = PROTOCOL
-
-        def covers(found: Segment, actual: Segment, iou: float) -> bool:
-            return found.start <= actoms[actual][0] and actoms[actual][-1] <= found.end
-
+        actoms = true_actoms(model.config, videos, False)
+        matching = Matching([row for video in videos for row in video.labels], pooled(results)[0])
+        covers = [
+            found.start <= actoms[true][0] and actoms[true][-1] <= found.end
+            for found, true in matching.pairs()
+        ]
         return {
-            "ov20_map": mean_ap_by(truth, detections, lambda found, actual, iou: iou >= 0.2),
-            "ovaa_map": mean_ap_by(truth, detections, covers),
+            "ov20_map": mean_ap(matching.by_iou(0.2)),
+            "ovaa_map": mean_ap(matching.by_rule(covers)),
         } | metrics
 
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
-from msbrnn_jax.metrics import judged, ranked_hits, stretches
+from msbrnn_jax.matching import judged, untouched
+from msbrnn_jax.metrics import stretches
 from msbrnn_jax.results import Result
-from msbrnn_jax.segments import Segment, class_names, classes_at, grouped
+from msbrnn_jax.segments import Segment, classes_at, grouped
 
 
 class Mistake(NamedTuple):
@@ -18,19 +19,6 @@ class Mistake(NamedTuple):
     missed: bool
     segment: Segment
     instead: str
-
-
-def class_hits(
-    truth: Sequence[Segment], results: Sequence[Result]
-) -> dict[str, tuple[Bool[np.ndarray, " ranked"], int]]:
-    """Each class's midpoint hits in order of rank, and its number of true instances."""
-    detections = [found for result in results for found in result.detections]
-    actual, found = (grouped(judged(truth, side), "label") for side in (truth, detections))
-    return {
-        name: (ranked_hits(actual[name], found.get(name, []))[1][0], len(actual[name]))
-        for name in class_names(truth)
-        if name in actual
-    }
 
 
 def confusions(
@@ -63,7 +51,7 @@ def worst_mistakes(truth: Sequence[Segment], results: Sequence[Result], most: in
         ]
         said, names = judged(actual[result.video], result.segments), [*result.classes, "background"]
         for missed, rows, others in ((False, said, own), (True, own, said)):
-            rows = sorted(_untouched(rows, others), key=lambda row: row.start + row.end)
+            rows = sorted(untouched(rows, others), key=lambda row: row.start + row.end)
             middles = np.array([(row.start + row.end) / 2 for row in rows])
             for row, other in zip(rows, classes_at(middles, others, result.classes), strict=True):
                 if not missed:
@@ -74,13 +62,3 @@ def worst_mistakes(truth: Sequence[Segment], results: Sequence[Result], most: in
                     misses.append(Mistake(1 - float(best), True, row, names[other]))
     ranked = [(n, m) for kind in (alarms, misses) for n, m in enumerate(sorted(kind, reverse=True))]
     return [mistake for _, mistake in sorted(ranked, key=lambda pair: pair[0])[:most]]
-
-
-def _untouched(rows: Sequence[Segment], others: Sequence[Segment]) -> list[Segment]:
-    """The rows that meet none of the others of their class."""
-    found, of_class = [], grouped(sorted(others), "label")
-    for name, own in grouped(rows, "label").items():
-        starts = np.array([other.start for other in of_class.get(name, [])])
-        reach = np.maximum.accumulate([-np.inf, *(other.end for other in of_class.get(name, []))])
-        found += [row for row in own if reach[starts.searchsorted(row.end, "right")] < row.start]
-    return found

@@ -18,13 +18,14 @@ from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.files import read_json, write_text
 from msbrnn_jax.formats.model import SavedModel, without_paths
 from msbrnn_jax.formats.settings import flattened
+from msbrnn_jax.matching import Matching
 from msbrnn_jax.metrics import Metrics
 from msbrnn_jax.report import plots
-from msbrnn_jax.report.mistakes import class_hits, confusions, worst_mistakes
+from msbrnn_jax.report.mistakes import confusions, worst_mistakes
 from msbrnn_jax.report.pictures import thumbnail, views_at
 from msbrnn_jax.report.style import as_svg, colours_of
 from msbrnn_jax.report.timeline import draw_timelines
-from msbrnn_jax.results import Result
+from msbrnn_jax.results import Result, pooled
 from msbrnn_jax.training.curves import CURVES_FILE
 
 log = logging.getLogger(__name__)
@@ -112,7 +113,7 @@ def write_report(
     curves = {path.parent.name: own for path in logs if (own := read_json(path))}
     names = [*model.classes, "background"][: -1 if config.model.outputs == "clip" else None]
     amounts = confusions(truth, found)[: len(names), : len(names)]
-    defaults = flattened(Config())
+    hits, defaults = Matching(truth, pooled(found)[0]).by_midpoint(), flattened(Config())
     page = _TEMPLATES.get_template("page.html").render(
         name=folder.name,
         split=split,
@@ -122,7 +123,7 @@ def write_report(
         colours=colours_of(model.classes),
         doubts=list(doubts(dataset, config)),
         curves=curves and _embedded(plots.draw_curves(curves)),
-        precision=_embedded(plots.draw_precision_recall(class_hits(truth, found), model.classes)),
+        precision=_embedded(plots.draw_precision_recall(hits, model.classes)),
         confusions=_embedded(plots.draw_confusions(amounts, names)),
         timelines=_embedded(draw_timelines(found[:TIMELINES], truth)),
         shown=min(TIMELINES, len(found)),
