@@ -36,6 +36,15 @@ RANGES = [
 ]
 VIA_OPTIONS = {"1": {"aname": "Activity", "options": {"0": "walk", "1": "sit down"}}}
 FILES = [
+    ("cam.txt", " \n".join(PER_FRAME)),
+    ("cam.txt", "5E-01\t1.2\twalk\n2\t2.5e0\tsit down"),
+    (
+        "cam.csv",
+        "walk,Background,sit down\n"
+        + "\n".join(
+            f"{s == 'walk':d},{s == 'background':d},{s == 'sit down':d}" for s in PER_FRAME
+        ),
+    ),
     ("a.csv", "File Name,Onset (s),Offset (s),Behaviour\ncam.mp4,.5,1.2,walk\ncam,2,2.5,sit down"),
     ("a.tsv", "videoId\tstartTime\tduration\tclass\ncam\t0:00.5\t0.7\twalk\ncam\t2\t.5\tsit down"),
     ("a.csv", "video;start_ms;end_ms;action\ncam;500;1200;walk\ncam;2000;2500;sit down"),
@@ -321,3 +330,9 @@ def test_mpii_cooking_as_a_tfds_data_set(tmp_path):
         "validation",
     )
     assert as_tfds("mpii_cooking2", tmp_path)["test"][0]["video"] == b"s09-d10-cam-002"
+
+
+def test_a_damaged_first_label_is_not_taken_for_a_title(tmp_path):
+    (tmp_path / "cam.txt").write_text("n/a\t1.2\twalk\n2\t2.5\tsit down")
+    with pytest.raises(InputError, match="line 1"):
+        read_labels(tmp_path / "cam.txt")

@@ -125,6 +125,13 @@ def test_bad_boxes_are_named(shop, tmp_path, name, text, message):
         read_boxes(tmp_path, {"v": shop / "videos" / "synthetic_04.mp4"}, Reading())
 
 
+def test_ids_keep_their_numbers_and_named_ones_get_others(shop, tmp_path):
+    rows = (f"1,{who},5,5,9,9" for who in ("3.0", "ann", "3", "4", "-1.0", "bo", ""))
+    (tmp_path / "v.txt").write_text("\n".join(rows))
+    people = read_boxes(tmp_path, {"v": shop / "videos" / "synthetic_04.mp4"}, Reading())
+    assert people["v"].ids.tolist() == [3, 5, 3, 4, -1, 6, -1]
+
+
 def test_two_stream_classifies_a_folder_a_class_with_own_backbone_and_boxes(tmp_path, capsys):
     (tmp_path / "boxes").mkdir()
     for name, way in (("left", -1), ("right", 1)):

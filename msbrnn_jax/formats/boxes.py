@@ -20,6 +20,7 @@ from msbrnn_jax.formats.tables import Table, find_table
 log = logging.getLogger(__name__)
 
 _MOT_HEADER = "frame,id,left,top,width,height,score,a,b,c,d"
+_WHOLE = re.compile(r"(-1|\d{1,7})(\.0*)?|")
 NO_ID = -1
 
 
@@ -82,13 +83,11 @@ def _values(table: Table) -> Float[np.ndarray, "boxes 6"]:
     if (negative := (far < corner).any(0)).any():
         raise table.error(int(negative.argmax()), "the box has a negative width or height.")
     ids = table.texts("id") if "id" in table else [""] * len(table)
-    number = {"": NO_ID, "-1": NO_ID, "-1.0": NO_ID}
-    numbers = [
-        number.setdefault(name, int(name) if name.isdigit() else len(number)) for name in ids
-    ]
-    return np.array(
-        [table.filled("time" if "time" in table else "frame"), numbers, *corner, *far]
-    ).T
+    whole = {name: int(float(name or NO_ID)) for name in set(ids) if _WHOLE.fullmatch(name)}
+    words = (name for name in dict.fromkeys(ids) if name not in whole)
+    number = whole | {name: n for n, name in enumerate(words, max([0, *whole.values()]) + 1)}
+    times = table.filled("time" if "time" in table else "frame")
+    return np.array([times, [number[name] for name in ids], *corner, *far]).T
 
 
 def _people(name: Path, video: Path, reading: Reading, parts: list[np.ndarray]) -> People:

@@ -11,11 +11,12 @@ from msbrnn_jax.segments import Segment
 
 log = logging.getLogger(__name__)
 
-_NUMBER = r'"?(\d+(?:[.,]\d+)?)"?'
+_NUMBER = r'"?(\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)"?'
 _LINES = [
     re.compile(rf"{_NUMBER}(?: *[\t;] *| +){_NUMBER}(?:(?: *[\t;] *| +)(.*))?"),
     re.compile(r"(\d+\.\d+), *(\d+\.\d+),(.*)"),
 ]
+_TIMED = re.compile(r"^\d|[\t;,] *\d[\d.,]*[\t;,]")
 TITLE_LINES = 3
 
 
@@ -29,7 +30,7 @@ def read_audacity(sheet: Sheet, context: Context) -> list[Segment] | None:
     segments, blank = list[Segment](), []
     for number, line in lines:
         if not (found := pattern.fullmatch(line)):
-            if not segments and not line[0].isdigit():
+            if not segments and not _TIMED.search(line):  # A title.
                 continue
             raise InputError(f"{sheet.name}, line {number}: expected a start, an end and a label.")
         start, end = (float(time.replace(",", ".")) for time in found.group(1, 2))

@@ -166,7 +166,8 @@ def read_export(sheet: Sheet, context: Context) -> list[Segment] | None:
     for row, name in enumerate(column("observation id", default=above.get("observation id", ""))):
         if kinds[row] not in ("START", "STOP", "POINT", "STATE", ""):
             raise table.error(row, f"{kinds[row]!r} is not START, STOP, POINT or STATE.")
-        of_observation[name or context.stem].append(row)
+        if behaviours[row]:
+            of_observation[name or context.stem].append(row)
 
     observations, chosen = [], context.chosen("tiers", of_observation)
     for name, rows in ((name, rows) for name, rows in of_observation.items() if name in chosen):

@@ -1,5 +1,7 @@
 """Labels for each frame: DeepEthogram's tables, and one class name a line."""
 
+import re
+
 import numpy as np
 
 from msbrnn_jax.errors import InputError
@@ -8,19 +10,25 @@ from msbrnn_jax.formats.sheets import Sheet
 from msbrnn_jax.formats.tables import Table, find_table
 from msbrnn_jax.segments import UNANNOTATED, Segment
 
+_FRAME_NUMBERS = re.compile(r"|frame.*|index|unnamed.*")
+
 
 def read_deepethogram(sheet: Sheet, context: Context) -> list[Segment] | None:
-    """A column of 0 and 1 for each class, after `background`. Unlabelled frames have -1."""
+    """A column of 0 and 1 for each class, and one for `background`. Unlabelled frames have -1."""
     table = find_table(sheet, ("background",))
-    if not table or len(table.header) < 2 or not len(table):
+    if not table or not len(table) or not any(table.others("background")):
         return None
-    first, tracks = table.header.index("background"), []
-    if first:
+    if table.texts("background")[0][:1].isalpha():  # One class name a line, with spaces in it.
+        return None
+    numbered = bool(_FRAME_NUMBERS.fullmatch(table.header[0]))
+    if numbered:
         _check_consecutive(table, 0)
-    unknown = np.zeros(len(table), bool)
-    for at, name in enumerate(table.titles[first + 1 :], first + 1):
+    unknown, tracks = np.zeros(len(table), bool), []
+    for at, name in enumerate(table.titles[numbered:], numbered):
+        if not name or table.header[at] in ("background", "time"):
+            continue
         values = np.array(table.numbers(at), float)
-        if name and not (valid := np.isin(values, (-1, 0, 1))).all():
+        if not (valid := np.isin(values, (-1, 0, 1))).all():
             raise table.error(int(valid.argmin()), f"{name} must be 0, 1, or -1 if not labelled.")
         tracks.append(np.where(values == 1, name, ""))
         unknown |= values == -1
