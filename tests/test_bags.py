@@ -74,6 +74,13 @@ def test_sync_recovers_a_warp_from_another_view_when_each_has_a_part_of_its_own(
     a, b = 10 * synced(tmp_path, tmp_path / "a.npy", tmp_path / "b.npy", "--fps=10")
     assert a[0] < 10 and b[-1] > 510
     assert np.median(abs(b - np.interp(a, steps, times))) <= 1
+    assert "chance" not in capsys.readouterr().err
+    np.save(
+        tmp_path / "b.npy",
+        turned((wandering(520, 9, points=1)[:, 0] @ joints).reshape(-1, 12, 3), 0),
+    )
+    synced(tmp_path, tmp_path / "a.npy", tmp_path / "b.npy", "--fps=10")
+    assert "no better than chance" in capsys.readouterr().err
     np.save(tmp_path / "b.npy", 0 * second)
     command = "sync", tmp_path / "a.npy", tmp_path / "b.npy", "--out", tmp_path / "map.csv"
     assert "b.npy: Every frame is all zero" in fails(capsys, *command, "--fps=10")

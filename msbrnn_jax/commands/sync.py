@@ -1,7 +1,9 @@
 """`msbrnn sync`."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -16,11 +18,16 @@ from msbrnn_jax.formats.model import SavedModel
 from msbrnn_jax.formats.settings import parse_config
 from msbrnn_jax.formats.tables import write_table
 from msbrnn_jax.methods.self_similarity import METHOD
-from msbrnn_jax.methods.warping import align, comparable, distances
+from msbrnn_jax.methods.warping import agreement, align, comparable, distances
+from msbrnn_jax.pipeline import Advance
 from msbrnn_jax.progress import progress
 from msbrnn_jax.report.plots import draw_alignment
 from msbrnn_jax.report.style import save_figure
 
+log = logging.getLogger(__name__)
+
+CONVINCING = 1.1  # Times the agreement that chance gives.
+FOR_CHANCE = 2048  # Frames that chance is measured on.
 PLOTTED = 400  # Frames along each side of the plot's background.
 
 
@@ -42,10 +49,10 @@ def run(first: str, second: str, out: str, fps: Sequence[float], flags: Sequence
         rate = min(video.info.fps for video in videos)
     config = changed(config, chunks={"fps": rate, "stride": config.chunks.stride or 1})
     with progress("describe", sum(video.info.duration_s for video in videos), "s") as bar:
-        a, b = (_described(video, config, bar.update) for video in videos)
+        (a, _), (b, backwards) = (_described(video, config, bar.update) for video in videos)
     if a.shape[1] != b.shape[1]:
         raise InputError("Give two videos or two arrays, or the same number of parts for both.")
-    path, stride_s = align(a, b), config.chunks.stride / rate  # type: ignore[operator]
+    path, stride_s = align(a, b), (config.chunks.stride or 1) / rate
     steps = np.arange(path[0, 0], path[-1, 0] + 1)
     times = (np.stack([steps, np.interp(steps, *path.T)], 1) * stride_s).round(6)
     background = np.asarray(distances(*(own[:: -(-len(own) // PLOTTED)] for own in (a, b))))
@@ -54,10 +61,20 @@ def run(first: str, second: str, out: str, fps: Sequence[float], flags: Sequence
     write_table(target, ("a", "b"), times.tolist())
     (a0, b0), (a1, b1) = times[0], times[-1]
     print(f"{a0:.2f} to {a1:.2f} s of {names[0]} match {b0:.2f} to {b1:.2f} s of {names[1]}.")
+    with suppress(InputError):  # Their starts may be too still to measure chance on.
+        _compare_with_chance(agreement(a, b, path), a[:FOR_CHANCE], backwards)
     print(f"The time map: {target}. Its plot: {target.with_suffix('.png')}")
 
 
-def _described(video: Video, config: Config, advance: object) -> np.ndarray:
+def _compare_with_chance(found: float, first: np.ndarray, backwards: np.ndarray) -> None:
+    chance = agreement(first, backwards, align(first, backwards))
+    print(f"They agree by {found:.2f}, and by {chance:.2f} with the second played backwards.")
+    if found < CONVINCING * chance:
+        log.warning("That is no better than chance: they may not show the same event.")
+
+
+def _described(video: Video, config: Config, advance: Advance) -> tuple[np.ndarray, np.ndarray]:
+    """A recording's descriptors, and those of its start played backwards."""
     config, width = dataclasses.replace(config, chunks=choose_chunks(config.chunks, [video])), None
     if is_features(video.path):
         shape = feature_shape(video.path)
@@ -71,4 +88,6 @@ def _described(video: Video, config: Config, advance: object) -> np.ndarray:
     if len(encoded.vectors) < 3:
         raise InputError(f"{video.path} is too short to align, at {Sampling.of(config).fps:g} fps.")
     with naming(video.path):
-        return comparable(METHOD.describe(config, encoded.vectors))
+        rows = encoded.vectors, encoded.vectors[:FOR_CHANCE][::-1]
+        forwards, backwards = (comparable(METHOD.describe(config, own)) for own in rows)
+    return forwards, backwards

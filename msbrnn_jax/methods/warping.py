@@ -20,8 +20,18 @@ _NEVER = -1e30
 
 
 def comparable(histograms: list[Sequence]) -> Sequence:
-    """Joined, and under the root, so that Euclidean distance between them is Hellinger's."""
-    return np.sqrt(np.hstack(histograms).clip(0))
+    """Unit vectors of how each frame differs from its recording's usual one.
+
+    What a camera adds to all frames drops out, and no bland frame lies near all the others.
+    """
+    roots = np.sqrt(np.hstack(histograms).clip(0))
+    roots -= np.median(roots[:: -(-len(roots) // 4096)], 0)
+    return roots / (np.linalg.norm(roots, axis=1, keepdims=True) + 1e-3)
+
+
+def agreement(first: Sequence, second: Sequence, path: Int[np.ndarray, "steps 2"]) -> float:
+    """The mean cosine between the frames that a path matches."""
+    return float(np.einsum("sw,sw->", first[path[:, 0]], second[path[:, 1]]) / len(path))
 
 
 @jax.jit
