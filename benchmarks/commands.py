@@ -30,11 +30,9 @@ def recordings(folder: Path, count: int, rows: int) -> list[str]:
 def tables(folder: Path, rows: int) -> list[str]:
     """True actions and as many detections, in videos of a thousand each."""
     random = np.random.default_rng(0)
-    videos, kinds, starts = (
-        np.arange(rows) // 1000,
-        random.integers(0, 20, rows),
-        np.arange(rows) % 1000 * 3.0,
-    )
+    videos = np.arange(rows) // 1000
+    kinds = random.integers(0, 20, rows)
+    starts = np.arange(rows) % 1000 * 3.0
     for name, shift in (("truth", 0), ("found", random.uniform(0, 1.5, rows).round(2))):
         columns = videos, starts + shift, starts + shift + 2, kinds, random.random(rows).round(4)
         lines = zip(*(column.tolist() for column in columns), strict=True)

@@ -25,10 +25,8 @@ random = np.random.default_rng(0)
 
 
 def actom_margins(frames: int):
-    words, support = (
-        random.integers(0, 800, (frames, 8)),
-        random.dirichlet(np.ones(2400), 200).astype("f"),
-    )
+    words = random.integers(0, 800, (frames, 8))
+    support = random.dirichlet(np.ones(2400), 200).astype("f")
     weights = random.normal(size=200).astype("f")
     cells = cells_of(np.arange(0, frames, 5)[:, None] + np.array([-30.0, -20, 0, 20, 30]), Actoms())
     table = jax.numpy.asarray(tabulated(support, weights))
@@ -48,10 +46,8 @@ def attention(windows: int):
     scene = {name: random.random(shape, "f") for name, shape in shapes.items()}
     scene["present"], real = np.ones((windows, 32, 4), bool), np.ones((windows, 32), bool)
     network = EventNetwork(Actors(), 64, 48, 7)
-    variables, apply = (
-        jax.device_get(jax.jit(network.init)(jax.random.key(0), scene, real)),
-        jax.jit(network.apply),
-    )
+    variables = jax.device_get(jax.jit(network.init)(jax.random.key(0), scene, real))
+    apply = jax.jit(network.apply)
     return (
         lambda: apply(variables, scene, real).block_until_ready(),
         lambda: references.event_margins(variables["params"], scene, 0.25),
@@ -120,10 +116,8 @@ if __name__ == "__main__":
             ours, peer = make(size)
             start = time.perf_counter()
             ours()
-            first_s, (ours_s, peer_s) = (
-                time.perf_counter() - start,
-                in_turn(ours, peer, repeats=1 if size > 300 else 3),
-            )
+            first_s = time.perf_counter() - start
+            (ours_s, peer_s) = in_turn(ours, peer, repeats=1 if size > 300 else 3)
             row(
                 title,
                 peer_name,

@@ -38,10 +38,8 @@ def decode_only(path: Path) -> None:
 
 
 def compare(name: str, folder: Path, path: Path, rate: float) -> None:
-    peer, model = (
-        Peer(workloads.model(folder, name), "dis"),
-        load_model(workloads.model(folder, name)),
-    )
+    peer = Peer(workloads.model(folder, name), "dis")
+    model = load_model(workloads.model(folder, name))
     sampling, encoder = Sampling.of(model.config), Encoder(model.config, model.weights["streams"])
     size = encoder.block
 
@@ -59,10 +57,8 @@ def compare(name: str, folder: Path, path: Path, rate: float) -> None:
         return peer.encode(list(in_threads(peer.views, tracked, CORES))).cpu()
 
     blocks, chunks = our_blocks(), list(peer.chunks(path))
-    moved, tracked = (
-        our_motion(blocks[0]),
-        [peer.track(peer.motion(chunk)) for chunk in chunks[:BATCH]],
-    )
+    moved = our_motion(blocks[0])
+    tracked = [peer.track(peer.motion(chunk)) for chunk in chunks[:BATCH]]
     decoding = in_turn(
         our_blocks, lambda: list(peer.chunks(path)), lambda: decode_only(path), repeats=2
     )

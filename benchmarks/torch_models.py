@@ -12,10 +12,8 @@ class Residual(nn.Module):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
         stride = width // inputs
-        self.conv1, self.bn1 = (
-            nn.Conv2d(inputs, width, 3, stride, 1, bias=False),
-            nn.BatchNorm2d(width),
-        )
+        self.conv1 = nn.Conv2d(inputs, width, 3, stride, 1, bias=False)
+        self.bn1 = nn.BatchNorm2d(width)
         self.conv2, self.bn2 = nn.Conv2d(width, width, 3, 1, 1, bias=False), nn.BatchNorm2d(width)
         shortcut = nn.Conv2d(inputs, width, 1, 2, bias=False), nn.BatchNorm2d(width)
         self.downsample = nn.Sequential(*shortcut) if stride == 2 else nn.Identity()

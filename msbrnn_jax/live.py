@@ -60,10 +60,8 @@ class Live:
         self.delay_s = max(sampling.span, sampling.stride - sampling.span) / sampling.fps
         self._ticker, self._maker = Ticker(sampling.fps), BlockMaker(sampling)
         self._cutter, self._heat = Cutter[Converted](sampling, 1), start_tracking()
-        self._encoder, self._head = (
-            Encoder(config, model.weights.get("streams", {})),
-            model.weights["head"],
-        )
+        self._encoder = Encoder(config, model.weights.get("streams", {}))
+        self._head = model.weights["head"]
         self._advance = jit_kept(_advance, Head.of(config.model, model.classes))
         self._ticks, self._chunks, self._origin_s = 0, 0, 0.0
         # Compiling now keeps it from holding up the first frames. The second call has a state.

@@ -69,11 +69,9 @@ def test_detection_lowers_to_bfloat16_with_no_trip_to_the_host(name):
 
 def test_the_training_step_lowers_from_frames_to_update():
     config = parse_config(["--config=gpu", *SIZES])
-    sampling, streams, head = (
-        Sampling.of(config),
-        Streams.of(config),
-        Head.of(config.model, "ab", 0.3),
-    )
+    sampling = Sampling.of(config)
+    streams = Streams.of(config)
+    head = Head.of(config.model, "ab", 0.3)
 
     def prepare(inputs):
         return clip_views(**inputs, sampling=sampling, settings=config.motion, model=config.model)

@@ -63,11 +63,9 @@ def test_the_notebooks_run_and_show_their_pictures(desk, name, smaller, pictures
 
 @pytest.mark.slow
 def test_lips_reaches_90_and_detect_agrees(real_data, tmp_path):
-    videos, labels, run = (
-        real_data / "lips" / "videos",
-        real_data / "lips" / "labels.csv",
-        tmp_path / "run",
-    )
+    videos = real_data / "lips" / "videos"
+    labels = real_data / "lips" / "labels.csv"
+    run = tmp_path / "run"
     msbrnn(
         "train",
         "--config=lips",

@@ -75,10 +75,8 @@ def test_events_are_detected_in_time_and_their_actor_is_found(tmp_path):
         people = random.normal(0, 0.3, (300, 2 + number % 3, 4))
         people[:8] = 0
         for first in range(12, 290, 20):
-            kind, actors[f"v{number}", first + 5] = (
-                random.integers(2),
-                random.integers(len(people[0])),
-            )
+            kind = random.integers(2)
+            actors[f"v{number}", first + 5] = random.integers(len(people[0]))
             people[first : first + 10, actors[f"v{number}", first + 5], kind] += 2
             lines.append(
                 f"v{number},{first},{first + 10},{'ab'[kind]},{'train' if number < 5 else 'test'}"

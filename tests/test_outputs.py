@@ -67,10 +67,8 @@ def test_time_that_is_not_annotated_is_neither_action_nor_background():
 
 
 def test_confusions_mistakes_and_bouts(tmp_path):
-    result, truth = (
-        spelled(".aa.bb.a.."),
-        [Segment("v", 0.5, 2.5, "a"), Segment("v", 3.5, 5.5, "a")],
-    )
+    result = spelled(".aa.bb.a..")
+    truth = [Segment("v", 0.5, 2.5, "a"), Segment("v", 3.5, 5.5, "a")]
     np.testing.assert_allclose(confusions(truth, [result]), [[2, 2, 0], [0, 0, 0], [1, 0, 5]])
     mistakes = {(m.missed, *m.segment[1:4], m.instead) for m in worst_mistakes(truth, [result], 9)}
     assert mistakes == {

@@ -29,10 +29,8 @@ def across_views(title: str, config, training: list, testing: list) -> None:
     table = []
     for camera in CAMERAS:
         own = [described(config, clip.joints, camera) for clip in training]
-        codebook, labels = (
-            fit_codebook(own, config.words, 0),
-            np.array([c.action for c in training]),
-        )
+        codebook = fit_codebook(own, config.words, 0)
+        labels = np.array([c.action for c in training])
         fitted = fit_classifier(
             np.stack([bag_of(d, codebook) for d in own]), labels, 20, config.words, 0
         )

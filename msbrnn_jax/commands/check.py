@@ -50,10 +50,10 @@ def run(videos: str | None, labels: str | None, reading: Reading, flags: Sequenc
 def _overview(dataset: Dataset) -> str:
     counts = Counter((row.label, video.split) for video in dataset.videos for row in video.labels)
     of_class = grouped((row for video in dataset.videos for row in video.labels), "label")
-    rows = {}
+    rows: dict[str, dict[str, float]] = {}
     for name in dataset.classes:
         median_s = float(np.median([row.end - row.start for row in of_class[name]]))
         rows[name] = {split: counts[name, split] for split in SPLITS}
-        rows[name] |= {"median seconds": median_s} if median_s < np.inf else {}  # type: ignore[dict-item]
+        rows[name] |= {"median seconds": median_s} if median_s < np.inf else {}
     minutes = sum(video.info.duration_s for video in dataset.videos) / 60
     return f"{len(dataset.videos)} videos, {minutes:.1f} minutes.\n{table('class', rows)}"

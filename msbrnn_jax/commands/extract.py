@@ -40,10 +40,8 @@ def run(
         saved = load_model(model) if located(model).is_dir() else _frozen(model, paths, reading)
         if saved.feature_width or saved.takes_images:
             raise InputError(f"{model} has no streams to extract features with.")
-        footage, stride_s = (
-            footage_for(saved, paths, boxes, reading.fps),
-            Sampling.of(saved.config).stride_s,
-        )
+        footage = footage_for(saved, paths, boxes, reading.fps)
+        stride_s = Sampling.of(saved.config).stride_s
         key = hosts.once(lambda: _claim(folder, saved))
 
         def extract(

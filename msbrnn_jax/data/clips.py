@@ -79,10 +79,8 @@ def _make_clips(
 
 def clip_records(videos: Sequence[Video], classes: Sequence[str], config: Config) -> Records:
     """The clips of some videos, from the cache if they are there."""
-    length, outputs = (
-        BLOCK * -(-WINDOWS_IN_CLIP * config.streams.window // BLOCK),
-        config.model.outputs,
-    )
+    length = BLOCK * -(-WINDOWS_IN_CLIP * config.streams.window // BLOCK)
+    outputs = config.model.outputs
     # The tracker does not see how motion is encoded.
     tracking = dataclasses.asdict(config.motion) | {"encoding": None}
     key = dataclasses.asdict(config.chunks), tracking, length, classes, outputs

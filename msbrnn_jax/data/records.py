@@ -116,8 +116,9 @@ class Records:
             seconds = [sum(video.info.duration_s for video in shards[n]) for n in numbers]
             with progress(kind, sum(seconds), "s") as bar:
                 for number, length_s in zip(numbers, seconds, strict=True):
-                    yield _build(folders[number], layout, make(shards[number]))  # type: ignore[func-returns-value]
+                    _build(folders[number], layout, make(shards[number]))
                     bar.update(length_s)
+                    yield None
 
         if missing := lacking(folders):
             hosts.shared(missing, build)

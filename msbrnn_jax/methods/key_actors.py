@@ -70,14 +70,14 @@ class EventScorer:
             found = *self._attend(self._weights, inputs, real), real[..., None]
             for total, values in zip(sums, found, strict=True):
                 np.add.at(total, seen[real], np.asarray(values)[real])
-        scores, attention = (np.float32(total / sums[2]) for total in sums[:2])
-        chosen, anyone = attention.argmax(1), scene["present"].any(1)  # type: ignore[call-overload]
+        scores, attention = ((total / sums[2]).astype(np.float32) for total in sums[:2])
+        chosen, anyone = attention.argmax(1), scene["present"].any(1)
         tracks = None if encoded.boxes is None else encoded.boxes[np.arange(chunks), chosen]
         ids = np.where(anyone, chosen if tracks is None else tracks[:, 4], -1)
         about = Sampling.of(config).stride_s, encoded.duration_s, config.model.outputs
         boxes = None if tracks is None else tracks[:, :4]
-        actors = np.column_stack([ids, attention.max(1)])  # type: ignore[call-overload]
-        return Result(video, self._model.classes, scores, *about, boxes, actors=actors)  # type: ignore[arg-type]
+        actors = np.column_stack([ids, attention.max(1)])
+        return Result(video, self._model.classes, scores, *about, boxes, actors=actors)
 
 
 class KeyActors(Method):

@@ -6,6 +6,7 @@ A video's vectors are (chunks, 1 + slots, width), with the whole frame first. It
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from jax import Array
@@ -97,10 +98,8 @@ class Linker:
         linked = {}
         for row, (box, who) in enumerate(zip(boxes, ids.tolist(), strict=True)):
             if (slot := found.get(row)) is None or slot in linked:
-                slot, self._made = (
-                    min(set(range(len(self._tracks) + 1)) - self._tracks.keys()),
-                    self._made + 1,
-                )
+                slot = min(set(range(len(self._tracks) + 1)) - self._tracks.keys())
+                self._made = self._made + 1
                 who = self._made if who == NO_ID else who
             else:
                 who = self._tracks[slot].id
@@ -132,7 +131,7 @@ def _crop_features(
     streams: Streams,
 ) -> Array:
     chosen = moved._replace(trajectories=moved.trajectories[chunks])
-    return streams.apply(weights, views(colour[chunks], chosen, boxes, streams.model))  # type: ignore[return-value]
+    return cast(Array, streams.apply(weights, views(colour[chunks], chosen, boxes, streams.model)))
 
 
 class PeopleEncoder:
@@ -140,10 +139,8 @@ class PeopleEncoder:
 
     def __init__(self, config: Config, weights: Variables, block: int | None = None) -> None:
         self._sampling, streams = Sampling.of(config), Streams.of(config)
-        self._block, self._weights = (
-            block or default_block(),
-            for_inference(streams, config.chunks.span, weights),
-        )
+        self._block = block or default_block()
+        self._weights = for_inference(streams, config.chunks.span, weights)
         self._motion = jit_kept(motion, self._sampling, config.motion)
         self._features = jit_kept(_crop_features, streams)
 
@@ -166,6 +163,7 @@ class PeopleEncoder:
         boxes: list[np.ndarray] = []
         for block in in_threads(lambda one: one, footage_blocks(footage, self._sampling, size), 1):
             if isinstance(block, float):
+                duration_s = block
                 break
             moved, start = self._motion(block.luma), len(places)
             for chunk, flow in enumerate(np.asarray(moved.adjacent)[: block.chunks, 1], first):
@@ -189,7 +187,7 @@ class PeopleEncoder:
         index, slots = tuple(np.transpose(places)), max(2, 1 + max(slot for _, slot in places))
         whole, tracks = (np.zeros((first, slots, n), np.float32) for n in (vectors[0].shape[1], 5))
         whole[index], tracks[index] = np.concatenate(vectors), boxes
-        return Encoded(whole, block, tracks[:, 1:])  # type: ignore[arg-type]
+        return Encoded(whole, duration_s, tracks[:, 1:])
 
 
 def scene_of(encoded: Encoded, slots: int | None = None) -> dict[str, np.ndarray]:

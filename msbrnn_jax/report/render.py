@@ -83,10 +83,8 @@ class _Painter:
                 draw.rectangle((x, y, x + text.width + 8, y + 18), DARK)
                 picture.paste("white", (x + 4, y + 1), text)
         for number, segment in enumerate(now):
-            text, top = (
-                _lettering(f"{shortened(segment.label)}  {segment.score:.2f}", 18),
-                10 + 34 * number,
-            )
+            text = _lettering(f"{shortened(segment.label)}  {segment.score:.2f}", 18)
+            top = 10 + 34 * number
             draw.rounded_rectangle((10, top, 40 + text.width, top + 29), 5, DARK)
             draw.rectangle((17, top + 6, 23, top + 23), self._colours[segment.label])
             picture.paste("white", (31, top + 4), text)
@@ -94,19 +92,15 @@ class _Painter:
         return np.asarray(picture)
 
     def _timeline(self, picture: Image.Image, draw: ImageDraw.ImageDraw, seconds: float) -> None:
-        scale, left_s, under = (
-            self._width / self._window_s,
-            seconds - self._window_s / 2,
-            self._height,
-        )
+        scale = self._width / self._window_s
+        left_s = seconds - self._window_s / 2
+        under = self._height
         step = (BAND[1] - BAND[0]) / max(len(self._lanes), 1)
         for lane in range(len(self._lanes)):
             top = under + BAND[0] + lane * step
             for _, start, end, label, *_ in self._between(lane, left_s, left_s + self._window_s):
-                left, right = (
-                    max(0, (start - left_s) * scale),
-                    min(self._width, (end - left_s) * scale),
-                )
+                left = max(0, (start - left_s) * scale)
+                right = min(self._width, (end - left_s) * scale)
                 draw.rectangle((left, top, max(left, right - 1), top + step), self._colours[label])
                 if step >= 15 and right - left > 24:
                     text = _lettering(shortened(label), 12)

@@ -53,10 +53,8 @@ def cross_entropy(
     `smoothing` weighs MS-TCN's truncated squared change of log probability from the chunk before.
     """
     if targets.ndim == 3:
-        logs, loss = (
-            nn.log_sigmoid(logits),
-            optax.sigmoid_binary_cross_entropy(logits, targets).sum(-1),
-        )
+        logs = nn.log_sigmoid(logits)
+        loss = optax.sigmoid_binary_cross_entropy(logits, targets).sum(-1)
     else:
         wanted = jax.nn.one_hot(targets, logits.shape[-1])
         logs, loss = nn.log_softmax(logits), optax.softmax_cross_entropy(logits, wanted)
