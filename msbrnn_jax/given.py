@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from msbrnn_jax.config import Config, Sampling
-from msbrnn_jax.errors import InputError
+from msbrnn_jax.descriptors import local_descriptors
+from msbrnn_jax.errors import InputError, naming
 from msbrnn_jax.formats.features import read_features, stated_fps
 from msbrnn_jax.formats.footage import Footage
 from msbrnn_jax.pipeline import Advance, Encoded, Outcomes
@@ -16,13 +17,17 @@ class GivenFeatures:
 
     def __init__(self, config: Config, width: int) -> None:
         self._sampling, self._width = Sampling.of(config), width
-        self._people = config.method == "key_actors"
+        self._people, self._config = config.method == "key_actors", config
 
     def read(self, footage: Footage) -> Encoded:
         rows = read_features(footage.path, self._width, self._people)
         fps = footage.fps or stated_fps(footage.path) or self._sampling.fps
         nearest = np.arange(0, len(rows) - 1e-6, self._sampling.stride_s * fps).round().astype(int)
-        return Encoded(rows.take(nearest, 0, mode="clip"), round(len(rows) / fps, 6))
+        chunks, config = rows.take(nearest, 0, mode="clip"), self._config
+        if config.method == "msb_rnn" and config.points.origin is not None:
+            with naming(footage.path):  # The other methods describe points themselves.
+                chunks = np.hstack(local_descriptors(chunks, config.words, config.points))
+        return Encoded(chunks, round(len(rows) / fps, 6))
 
     def encode(
         self, videos: Sequence[Footage], advance: Advance = lambda seconds: None

@@ -42,6 +42,16 @@ def test_an_ablation_gives_the_mean_and_spread_of_its_runs(ablation):
     assert len((ablation / "ablation.md").read_text().splitlines()) == 5
 
 
+def test_a_head_on_poses_does_not_see_where_the_body_stands(data, tmp_path, capsys):
+    train = "train", *data[1], "--points.origin=2", f"--workdir={tmp_path}"
+    assert "points.dimensions" in fails(capsys, *train)
+    succeeds(*train, "--points.dimensions=2")
+    assert metrics_of(tmp_path)["test"]["midpoint_map"] > 90
+    here, detector = data[0] / "features" / "v0.npy", Detector.load(tmp_path)
+    np.save(there := tmp_path / "moved.npy", np.load(here) + np.tile([3, -2], 3))
+    np.testing.assert_allclose(*(detector.detect(f).scores for f in (here, there)), atol=1e-3)
+
+
 def test_a_model_of_features_takes_them_either_way_round_and_at_any_rate(data, ablation, tmp_path):
     detector, path = Detector.load(ablation / "base" / "seed0"), data[0] / "features" / "v0.npy"
     np.save(tmp_path / "turned.npy", np.load(path).repeat(2, 0).T)

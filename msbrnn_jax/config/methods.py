@@ -13,7 +13,8 @@ class Points:
     Attributes:
         dimensions: Coordinates of each point. Default: 2 or 3 if that is the arrays' third axis;
             otherwise the features are not points.
-        origin: The point, such as the hip, that the others are measured from.
+        origin: The point, such as the hip, that the others are measured from. Given this, a
+            head too sees pose and velocity, and not the features as they are.
         parts: Lists of points. Each gets its own words, or its own self-similarity matrix.
         velocity_rows: Velocity is taken over this many chunks each way. 0 leaves it out.
     """

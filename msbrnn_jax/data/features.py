@@ -119,7 +119,7 @@ class UserFeatures(Features):
 
     def __init__(self, config: Config, width: int) -> None:
         self._given = GivenFeatures(config, width)
-        super().__init__(config, lambda: self._given, width)
+        super().__init__(config, lambda: self._given, width, dataclasses.asdict(config.points))
 
     def extract(self, videos: Sequence[Video]) -> None:
         hosts.shared(videos, lambda share: [len(self.of(video).vectors) for video in share])

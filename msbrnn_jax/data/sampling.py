@@ -49,9 +49,13 @@ def choose_chunks(chunks: Chunks, videos: Sequence[Video]) -> Chunks:
 def with_points(config: Config, sample: Path) -> Config:
     """Arrays of (time, points, 2 or 3) are taken for points."""
     shape = feature_shape(sample)
-    if config.points.dimensions or shape[2:] not in ((2,), (3,)):
-        return config
-    return changed(config, points={"dimensions": shape[2]})
+    if not config.points.dimensions and shape[2:] in ((2,), (3,)):
+        return changed(config, points={"dimensions": shape[2]})
+    if not config.points.dimensions and (config.points.parts or config.points.origin is not None):
+        raise InputError(
+            f"{sample} does not say how many coordinates a point has: set points.dimensions."
+        )
+    return config
 
 
 def resolved(config: Config, dataset: Dataset) -> Config:

@@ -8,13 +8,14 @@ import numpy as np
 
 from msbrnn_jax import hosts
 from msbrnn_jax.config import Config, Sampling
+from msbrnn_jax.descriptors import local_descriptors
 from msbrnn_jax.errors import InputError, naming
 from msbrnn_jax.formats.actoms import read_actoms
 from msbrnn_jax.formats.model import SavedModel
 from msbrnn_jax.matching import Matching
 from msbrnn_jax.methods.actom_model import slide, spread_over
 from msbrnn_jax.methods.base import Method
-from msbrnn_jax.methods.words import fit_codebook, local_descriptors, to_words, vocabulary
+from msbrnn_jax.methods.words import fit_codebook, to_words, vocabulary
 from msbrnn_jax.metrics import Metrics, mean_ap
 from msbrnn_jax.models.weights import Variables
 from msbrnn_jax.pipeline import Encoded

@@ -11,12 +11,13 @@ from jaxtyping import Float, Int
 
 from msbrnn_jax import hosts
 from msbrnn_jax.config import Config, Sampling, Words
+from msbrnn_jax.descriptors import Descriptors
 from msbrnn_jax.errors import InputError, naming
 from msbrnn_jax.formats.model import SavedModel
 from msbrnn_jax.methods.base import Method
 from msbrnn_jax.methods.kernels import fit_svm, pairwise
 from msbrnn_jax.methods.theme_model import ThemeModel, fit_themes, log_likelihoods
-from msbrnn_jax.methods.words import Codebook, Descriptors, fit_codebook, to_words, vocabulary
+from msbrnn_jax.methods.words import Codebook, fit_codebook, to_words, vocabulary
 from msbrnn_jax.models.weights import Variables
 from msbrnn_jax.pipeline import Encoded
 from msbrnn_jax.results import Result

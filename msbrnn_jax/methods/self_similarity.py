@@ -14,8 +14,8 @@ from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from msbrnn_jax.config import Config
+from msbrnn_jax.descriptors import Descriptors, in_parts
 from msbrnn_jax.methods.bags import BagOfWords
-from msbrnn_jax.methods.words import Descriptors, in_parts
 from msbrnn_jax.models.histograms import DIRECTIONS, votes
 
 Tracks = Float[Array, "time points coordinates"]

@@ -11,12 +11,12 @@ from jax import Array
 from jaxtyping import Float, UInt8
 
 from msbrnn_jax.config import Config, Sampling
+from msbrnn_jax.descriptors import Descriptors, local_descriptors
 from msbrnn_jax.errors import InputError
 from msbrnn_jax.formats.footage import Footage
 from msbrnn_jax.formats.model import SavedModel
 from msbrnn_jax.formats.video import Converter, decode
 from msbrnn_jax.methods.bags import BagOfWords
-from msbrnn_jax.methods.words import Descriptors, local_descriptors
 from msbrnn_jax.models.histograms import gradient_votes
 from msbrnn_jax.pipeline import Advance, Encoded, Outcomes
 from msbrnn_jax.threads import CORES, in_threads

@@ -1,4 +1,4 @@
-"""Visual words: local descriptors, and the codebook that every bag-of-words method uses."""
+"""Visual words: the codebook that every bag-of-words method uses."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,11 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from msbrnn_jax.config import Points, Words
-from msbrnn_jax.errors import InputError
+from msbrnn_jax.config import Words
+from msbrnn_jax.descriptors import Descriptors
 from msbrnn_jax.scoring import padded
 
-# Each row has one or more descriptors, and each of those has its own centres.
-Descriptors = list[Float[np.ndarray, "rows _"]]
-Codebook = dict[str, Float[np.ndarray, "words _"]]
+Codebook = dict[str, Float[np.ndarray, "words _"]]  # Centres for each of a row's descriptors.
 
 MOST_SAMPLES = 50_000
 BLOCK = 512
@@ -57,51 +55,3 @@ def to_words(descriptors: Descriptors, codebook: Codebook) -> Int[np.ndarray, "r
         words.append(first + np.concatenate(found)[: len(rows)])
         first += len(centres)
     return np.stack(words, 1)
-
-
-def as_points(
-    rows: Float[np.ndarray, "time width"], points: Points
-) -> Float[np.ndarray, "time points d"]:
-    """Rows as tracked points. A row of zeros is a frame where tracking failed, and is filled in."""
-    assert points.dimensions
-    count, left = divmod(rows.shape[1], points.dimensions)
-    named = [points.origin or 0, *(number for part in points.parts for number in part)]
-    if left or max(named) >= count:
-        raise InputError(
-            f"{rows.shape[1]} features are not {max(count, max(named) + 1)} points of "
-            f"{points.dimensions} coordinates: check points.dimensions, origin and parts."
-        )
-    if not len(known := np.flatnonzero(rows.any(1))):
-        raise InputError("Every frame is all zero, so no point was tracked.")
-    if len(known) < len(rows):
-        times = np.arange(len(rows))
-        rows = np.stack([np.interp(times, known, c[known]) for c in rows.T], 1, dtype=np.float32)
-    return rows.reshape(len(rows), count, points.dimensions)
-
-
-def in_parts(
-    rows: Float[np.ndarray, "time width"], words: Words, points: Points
-) -> list[np.ndarray]:
-    """(time, points, coordinates) for each part of the body, or each strip of the vector."""
-    if not points.dimensions:
-        return [part[:, None] for part in np.array_split(rows, min(words.strips, rows.shape[1]), 1)]
-    placed = as_points(rows, points)
-    if points.origin is not None:
-        placed = placed - placed[:, points.origin, None]
-    return [placed[:, list(part)] for part in points.parts] or [placed]
-
-
-def local_descriptors(
-    rows: Float[np.ndarray, "time width"], words: Words, points: Points
-) -> Descriptors:
-    """Each part as it is and, for points, its velocity, which does not depend on the origin."""
-    described = [part.reshape(len(part), -1) for part in in_parts(rows, words, points)]
-    if points.dimensions and points.velocity_rows:
-        placed, times = as_points(rows, points), np.arange(len(rows))
-        later, earlier = (
-            placed.take(times + way * points.velocity_rows, 0, mode="clip") for way in (1, -1)
-        )
-        moves = [(later - earlier)[:, list(part)] for part in points.parts] or [later - earlier]
-        # The root spreads out the many small movements, which k-means would otherwise lump.
-        described += [(np.sign(m) * np.sqrt(abs(m))).reshape(len(rows), -1) for m in moves]
-    return described
