@@ -33,7 +33,7 @@ def test_flags_win_wherever_they_stand():
         ("--model.streams=[]", "at least one stream"),
         ("--motion.region=[10,10,50,50]", "from 0 to 1"),
         ("--streams.mode=frozen", "pretrained backbone"),
-        ("--config=laptop", "one of: cpu"),
+        ("--config=laptop", "one of: actoms, cpu, demo"),
     ],
 )
 def test_bad_flags_give_one_line(flag, message):
