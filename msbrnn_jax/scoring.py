@@ -11,13 +11,14 @@ from jaxtyping import Float
 from msbrnn_jax.config import Config, Sampling
 from msbrnn_jax.models.heads import Head
 from msbrnn_jax.models.weights import Variables
-from msbrnn_jax.pipeline import Encoded, default_block
+from msbrnn_jax.pipeline import Encoded
 from msbrnn_jax.results import Result
 from msbrnn_jax.traces import jit_kept
 
 Rows = Float[np.ndarray, "chunks _"]
 
 LARGEST_BATCH = 2**15  # Chunks that go through the head at once, where there is a choice.
+LARGEST_BLOCK = 1024  # And through its projection, whose input may be very wide.
 
 
 def _project(weights: Variables, features: Array, head: Head) -> Array:
@@ -54,8 +55,9 @@ class Scorer:
         return jit_kept(_project, self.head)(self.weights, features)
 
     def reduced(self, features: Encoded) -> Encoded:
-        """Project a whole video's, in the same blocks as detection does."""
-        chunks, block = len(features.vectors), default_block()
+        """Project a whole video's."""
+        chunks = len(features.vectors)
+        block = min(padded_length(chunks), LARGEST_BLOCK)
         blocks = (
             padded(features.vectors[at : at + block], block) for at in range(0, chunks, block)
         )
