@@ -1,5 +1,6 @@
 """Several hosts, interruptions, and remote storage."""
 
+import glob
 import os
 import signal
 import socket
@@ -47,7 +48,7 @@ def ended(processes):
 
 
 def wait_for(folder, pattern, processes):
-    while not any(folder.glob(pattern)):
+    while not glob.glob(pattern, root_dir=folder, include_hidden=True):  # Drafts come and go.
         assert all(process.poll() is None for process in processes), f"{pattern} never appeared"
         time.sleep(0.002)
 
