@@ -22,9 +22,11 @@ streams:
   epochs: 10
   learning_rate: 5.0e-5
   dropout: 0.5
+  balance: 0
   checkpoint_s: 600
 temporal:
   epochs: 30
   window: 64
+  balance: 0
   learning_rate: 5.0e-4
   dropout: 0.5

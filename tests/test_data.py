@@ -114,3 +114,23 @@ def test_threads_keep_order_pass_errors_on_and_stop_early():
 def test_a_tolerance_spans_more_than_one_chunk():
     chunks = choose_chunks(ChunkConfig(), lasting(5, 50), tolerance_s=0.06)
     assert chunks.stride / chunks.fps == pytest.approx(0.04)
+
+
+@pytest.mark.parametrize("independent", [False, True])
+def test_windows_with_a_rare_class_are_drawn_more_often(independent):
+    classes = np.full(4000, 2)
+    classes[:2000], classes[3002] = 0, 1
+    whole = {
+        "inputs": classes,
+        "targets": np.eye(3, dtype=int)[classes] if independent else classes,
+    }
+
+    def shares(balance):
+        windows = Windows([4000], lambda _, *where: cut_window(whole, *where), 20)
+        windows.repeat_rare([whole["targets"]], 2, balance)
+        assert windows.per_epoch == 200
+        drawn = next(windows.batches(1000, range(1), 0))["inputs"]
+        return [(drawn == number).any(1).mean() for number in (0, 1)]
+
+    assert shares(0) == pytest.approx([0.5, 0.005], abs=0.01)
+    assert shares(0.5) == pytest.approx([0.4, 0.13], abs=0.03)

@@ -387,7 +387,7 @@ def test_validation_does_not_reward_saying_yes_throughout():
         validation_score(truth, [result_of(0.1 + 0.8 * np.array([*text], float))])
         for text in ("1111111111", "0001111100", "0001111000")
     )
-    assert always < 0.005 and 100 <= rough < exact < 100.005
+    assert (always, rough, exact) == (0, 100, 100)
 
 
 def test_validation_leaves_gaps_out():

@@ -86,7 +86,7 @@ BAGS = f"{NO_NETWORK} actoms.* actors.* data.actoms"
 NO_POINTS = "points.origin points.parts points.velocity_rows"
 ACTOMS = f"{NO_NETWORK} words.classifier words.themes words.patch actors.* similarity.*"
 KEY_ACTORS = "words.* actoms.* similarity.* data.actoms points.* model.head model.tcn_*"
-KEY_ACTORS += f" model.fusion temporal.smoothing model.decoding {OWN_FEATURES}"
+KEY_ACTORS += f" model.fusion temporal.smoothing temporal.balance model.decoding {OWN_FEATURES}"
 TRACKER = "motion.box_size motion.memory_s"
 MODES = {
     f"cpu {VIDEOS}": f"{ON_VIDEOS} model.weights",

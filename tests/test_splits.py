@@ -12,6 +12,7 @@ from msbrnn_jax import InputError, Segment
 from msbrnn_jax.config import DataConfig
 from msbrnn_jax.data.coverage import time_by_kind
 from msbrnn_jax.data.dataset import load_dataset
+from msbrnn_jax.data.hold_out import hold_out
 
 VIDEOS = [f"v{number}" for number in range(8)]
 PAIRS = {video: f"s{number // 2}" for number, video in enumerate(VIDEOS)}
@@ -211,3 +212,20 @@ def test_check_shows_the_time_of_each_kind(load, tmp_path, capsys):
         "224.00",
     ]
     assert not any("shorter than" in line for line in lines)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_validation_is_near_its_share_and_has_videos_with_no_action(seed):
+    sizes = {"large": 8, "a": 2, "b": 2, "c": 2, "d": 2, "still": 2, "quiet": 2}
+    groups = {f"{group}{n}": group for group, size in sizes.items() for n in range(size)}
+    labels = {
+        video: [
+            Segment(video, 0, 0, "")
+            if group in ("still", "quiet")
+            else Segment(video, 1, 2, "fall")
+        ]
+        for video, group in groups.items()
+    }
+    held = hold_out(labels, groups, 0.2, seed, 32)
+    assert len(held) == 4 and len({groups[video] for video in held}) == 2
+    assert {labels[video][0].label for video in held} == {"", "fall"}

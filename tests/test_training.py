@@ -108,7 +108,8 @@ def test_a_non_finite_loss_stops_and_keeps_the_last_good_checkpoint(tmp_path):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(kept))
 
 
-def test_the_best_weights_on_validation_are_the_result(tmp_path):
+@pytest.mark.parametrize(("standard_error", "kept"), [(0, 2), (1.5, 3), (2, 4)])
+def test_the_last_weights_that_are_level_with_the_best_are_kept(tmp_path, standard_error, kept):
     seen = []
 
     def validate(variables):
@@ -116,13 +117,10 @@ def test_the_best_weights_on_validation_are_the_result(tmp_path):
         return -abs(len(seen) - 3)
 
     example = {"inputs": np.ones((2, 3), "f"), "targets": np.ones(2, int)}
-    result = fit(
-        head_job(lambda *_: example, 5, validator=Validator("map", validate)),
-        Checkpoints(tmp_path / "c"),
-        tmp_path,
-    )
+    job = head_job(lambda *_: example, 5, validator=Validator("map", validate, standard_error))
+    result = fit(job, Checkpoints(tmp_path / "c"), tmp_path)
     assert len(seen) == 5
-    jax.tree.map(np.testing.assert_array_equal, result, seen[2])
+    jax.tree.map(np.testing.assert_array_equal, result, seen[kept])
 
 
 @pytest.mark.parametrize("starts_trained", [False, True])

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.accuracy import rare
 from benchmarks.timing import header, process, row
 from msbrnn_jax import read_labels
 from msbrnn_jax.data.tables.table import write_table
@@ -37,6 +38,7 @@ TASKS = {
         "inertial", ("mean_map",), ("features",), 50, scoring=("--iou", "0.3", "0.5", "0.7")
     ),
     "utkinect": Task("skeletons/utkinect", ("midpoint_map",), ("features", "skeleton"), 15),
+    "rare": Task("rare", ("midpoint_map", "f1@50"), ("features",), rare.FPS),
 }
 
 
@@ -78,10 +80,13 @@ def main() -> None:
     )
     for name in options.tasks:
         task, minutes, scores = TASKS[name], [], []
+        data = options.work if name == "rare" else options.data
+        if name == "rare" and not (data / task.folder / task.labels).exists():
+            rare.write_recordings(data / task.folder)
         for seed in options.seeds:
             run = options.work / f"{name}_{seed}"
-            minutes.append(train(task, options.data, run, [f"--seed={seed}", *flags]))
-            scores.append(score(task, options.data, run, options.split))
+            minutes.append(train(task, data, run, [f"--seed={seed}", *flags]))
+            scores.append(score(task, data, run, options.split))
         for metric, values in zip(task.metrics, np.transpose(scores), strict=True):
             row(name, metric, values.mean(), ", ".join(f"{v:.1f}" for v in values), max(minutes))
 

@@ -213,6 +213,8 @@ class TrainConfig:
         batch: Windows in each update, over all devices.
         accumulate: Parts that each batch is worked through in, to need less memory.
         window: Chunks in a window.
+        balance: Windows that hold a rare class are repeated, until each class is in about this
+            share of them over the number of classes. 0 repeats none.
         learning_rate: Peak rate of AdamW, after a linear warm-up and before a cosine decay.
         weight_decay: Decoupled decay of the weight matrices.
         dropout: Share of values dropped before and after the projection.
@@ -226,6 +228,7 @@ class TrainConfig:
     batch: int = bounded(16, 1, 65536)
     accumulate: int = bounded(1, 1, 65536)
     window: int = bounded(64, 1, 4096)
+    balance: float = bounded(0.5, 0, 1)
     learning_rate: float = bounded(1e-3, 0)
     weight_decay: float = bounded(0.05, 0)
     dropout: float = bounded(0.3, 0, 0.95)

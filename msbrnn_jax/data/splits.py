@@ -2,16 +2,16 @@
 
 import logging
 import re
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 
 from msbrnn_jax.config import DataConfig
+from msbrnn_jax.data.hold_out import Labels, hold_out
 from msbrnn_jax.errors import InputError, format_list
-from msbrnn_jax.runtime.files import digest
-from msbrnn_jax.segments import Segment, class_names
 
 log = logging.getLogger(__name__)
 
+DRAWS = 32
 _SPLIT_GROUPS_HINT = " To split groups, set data.group=video."
 
 
@@ -21,7 +21,7 @@ def _natural_key(name: str) -> list[tuple[int, str]]:
 
 
 def assign_splits(
-    labels: Mapping[str, Sequence[Segment]], groups: Mapping[str, str], data: DataConfig, seed: int
+    labels: Labels, groups: Mapping[str, str], data: DataConfig, seed: int, draws: int = DRAWS
 ) -> dict[str, str]:
     """Map each video to "train", "validation" or "test".
 
@@ -33,6 +33,7 @@ def assign_splits(
         groups: Each video's group, which may be the video itself.
         data: The settings for folds, and the fractions to hold out.
         seed: Chooses the groups that are held out.
+        draws: The validation split is the best of this many random ones.
     """
     splits = {video: rows[0].split or "train" for video, rows in labels.items()}
     if data.folds:
@@ -55,14 +56,16 @@ def assign_splits(
     for split, fraction in (("test", data.test_fraction), ("validation", data.validation_fraction)):
         if fraction and labels and split not in splits.values():
             training = {video: rows for video, rows in labels.items() if splits[video] == "train"}
-            held_out = _hold_out(training, groups, fraction, seed)
+            tries = draws if split == "validation" else 1
+            held_out = hold_out(training, groups, fraction, seed, tries)
             training_groups = {groups[video] for video in training}
             if (
                 len(training_groups) == 1 < len(training)
                 and split == "validation"
                 and not data.group
             ):
-                held_out = _hold_out(training, {video: video for video in training}, fraction, seed)
+                apart = {video: video for video in training}
+                held_out = hold_out(training, apart, fraction, seed, tries)
                 log.warning(
                     "All training videos are of one group, %s, so validation is within it, and "
                     "says nothing of other groups.",
@@ -77,36 +80,3 @@ def assign_splits(
                 hint = _SPLIT_GROUPS_HINT if unit == "group" else ""
                 log.warning("No %s can be spared for %s, so %s.%s", unit, split, effect, hint)
     return splits
-
-
-def _hold_out(
-    labels: Mapping[str, Sequence[Segment]], groups: Mapping[str, str], fraction: float, seed: int
-) -> list[str]:
-    """Choose whole groups that make up about `fraction` of the videos, and return their videos.
-
-    The last group with an example of some class is never chosen, nor one so large that it would
-    take most of the videos.
-    """
-    members = defaultdict(list)
-    for video in labels:
-        members[groups[video]].append(video)
-    classes_of = {
-        group: class_names(row for video in videos for row in labels[video])
-        for group, videos in members.items()
-    }
-    groups_with_class = Counter(name for names in classes_of.values() for name in names)
-    target = max(1, round(fraction * len(labels)))
-    held_out: list[str] = []
-    for group in sorted(members, key=lambda group: digest(seed, group)):
-        useful = bool(classes_of[group] or held_out)  # A split needs at least one action.
-        can_spare = all(groups_with_class[name] > 1 for name in classes_of[group])
-        fits = len(held_out) + len(members[group]) <= max(target, len(labels) / 2)
-        if (
-            len(held_out) < target
-            and useful
-            and can_spare
-            and (fits or len(members[group]) <= target)
-        ):
-            groups_with_class.subtract(classes_of[group])
-            held_out += members[group]
-    return held_out

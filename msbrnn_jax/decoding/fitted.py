@@ -41,26 +41,24 @@ class Decoder(NamedTuple):
         for number, name in enumerate(classes):
             curve, typical = scores[:, number].astype(float), self.typical_s[number]
             if typical:
-                found = intervals(curve, typical / timeline.stride_s, self.log_std[number])
+                starts, ends, confidences = intervals(
+                    curve, typical / timeline.stride_s, self.log_std[number]
+                )
             else:
-                found = peaks(curve)
-            detections += timeline.between(*found, [name] * len(found[0]))
+                starts, ends, confidences = peaks(curve)
+            detections += timeline.between(starts, ends, [name] * len(starts), confidences)
         detections = [row for row in detections if row.start < row.end]
         return sorted(detections, key=lambda segment: -segment.score)
 
-    def segments(
-        self, scores: Scores, timeline: Timeline, classes: Sequence[str], independent: bool
-    ) -> list[Segment]:
-        """What happened when: the likeliest path or, if `independent`, one for each class."""
+    def segments(self, scores: Scores, timeline: Timeline, classes: Sequence[str]) -> list[Segment]:
+        """What happened when: the likeliest path through classes that exclude one another."""
         short_s = np.array(self.typical_s) / np.exp(self.log_std)
         costs = self.switch_cost * short_s / timeline.stride_s
-        if not independent:
-            return _path_segments(scores, costs, timeline, classes)
-        segments = []
-        for number, name in enumerate(classes):
-            on_and_off = np.stack([scores[:, number], 1 - scores[:, number]], 1)
-            segments += _path_segments(on_and_off, costs[number, None], timeline, [name])
-        return sorted(segments)
+        return _path_segments(scores, costs, timeline, classes)
+
+    def of_class(self, number: int) -> "Decoder":
+        """The decoder of one class against all else."""
+        return Decoder([self.typical_s[number]], [self.log_std[number]], self.switch_cost)
 
 
 def likeliest_path(
@@ -105,7 +103,7 @@ def _path_segments(
     means = np.add.reduceat(on_path, firsts, dtype=float) / (lasts - firsts + 1)
     kept = path[firsts] < len(classes)
     labels = [classes[number] for number in path[firsts[kept]]]
-    return timeline.between(edges[:-1][kept], edges[1:][kept], means[kept], labels)
+    return timeline.between(edges[:-1][kept], edges[1:][kept], labels, means[kept])
 
 
 def _smoothed(curve: Curve, std: float) -> Curve:

@@ -51,17 +51,6 @@ def decode_segments(
     return timeline.segments(firsts[foreground], lasts[foreground], labels, means[foreground])
 
 
-def decode_independent(
-    scores: Float[np.ndarray, "chunks classes"], timeline: Timeline, classes: Sequence[str]
-) -> list[Segment]:
-    """Like `decode_segments` for classes that may overlap: each class's runs of 0.5 or more."""
-    per_class = (
-        decode_segments(np.stack([score, 1 - score], 1), timeline, [name])
-        for name, score in zip(classes, scores.T, strict=False)
-    )
-    return sorted(segment for segments in per_class for segment in segments)
-
-
 def decode_clip(
     scores: Float[np.ndarray, "chunks classes"], timeline: Timeline, classes: Sequence[str]
 ) -> list[Segment]:

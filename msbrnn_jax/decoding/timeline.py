@@ -40,10 +40,10 @@ class Timeline(NamedTuple):
             labels: Each run's class name.
             scores: Each run's confidence.
         """
-        return self.between(firsts - 0.5, lasts + 0.5, scores, labels)
+        return self.between(firsts - 0.5, lasts + 0.5, labels, scores)
 
     def between(
-        self, starts: np.ndarray, ends: np.ndarray, scores: np.ndarray, labels: Iterable[str]
+        self, starts: np.ndarray, ends: np.ndarray, labels: Iterable[str], scores: np.ndarray
     ) -> list[Segment]:
         """Like `segments`, for times that count in chunks and need not be whole."""
         edges = np.stack([starts, ends])

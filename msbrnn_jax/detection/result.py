@@ -14,7 +14,6 @@ from msbrnn_jax.decoding.fitted import Decoder
 from msbrnn_jax.decoding.plain import (
     decode_clip,
     decode_detections,
-    decode_independent,
     decode_segments,
     suppress,
 )
@@ -105,11 +104,15 @@ class Result:
             return [self.detections[number] for number in self._accepted]
         if self.outputs == "clip":
             return self.detections[:1]
-        independent = self.outputs == "independent"
-        if self.decoder:
-            return self.decoder.segments(self.scores, self._timeline, self.classes, independent)
-        decode = decode_independent if independent else decode_segments
-        return decode(self.scores, self._timeline, self.classes)
+        if self.outputs != "independent":
+            decode = self.decoder.segments if self.decoder else decode_segments
+            return decode(self.scores, self._timeline, self.classes)
+        segments = []
+        for number, name in enumerate(self.classes):
+            decode = self.decoder.of_class(number).segments if self.decoder else decode_segments
+            score = self.scores[:, number]
+            segments += decode(np.stack([score, 1 - score], 1), self._timeline, [name])
+        return sorted(segments)
 
     @property
     def actoms(self) -> list[list[float]]:

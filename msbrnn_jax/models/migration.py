@@ -22,9 +22,10 @@ log = logging.getLogger(__name__)
 
 # What earlier releases did, where they had no setting for it.
 _EARLIER_MODEL = {"outputs": "exclusive", "decoding": "runs", "pooling": "nearest"}
+_EARLIER_TRAINING = {"augment.features": 0.0, "streams.balance": 0.0, "temporal.balance": 0.0}
 _DEFAULTS_THAT_CHANGED = (
     *(f"model.{name}" for name in _EARLIER_MODEL),
-    "augment.features",
+    *_EARLIER_TRAINING,
     "chunks.fps",
     "chunks.stride",
     "model.tcn_stages",
@@ -103,7 +104,7 @@ def migrate_run_record(record: dict[str, Any]) -> dict[str, Any]:
     settings = record["settings"]
     if record["format_version"] == 1:
         earlier = {f"model.{name}": value for name, value in _EARLIER_MODEL.items()}
-        settings = earlier | {"augment.features": 0.0} | settings
+        settings = earlier | _EARLIER_TRAINING | settings
     return {"behaviour": {}} | record | {"settings": settings}
 
 
@@ -118,7 +119,7 @@ def keep_earlier_choices(
     """The settings and splits to resume a run with, where its release chose them by other rules.
 
     A run of format 1 had other defaults, shipped configs and strides. It kept groups together only
-    if one table had a `group` column.
+    if one table had a `group` column, and took the first validation split that it drew.
 
     Args:
         record: Its run.json, from `migrate_run_record`.
@@ -137,10 +138,11 @@ def keep_earlier_choices(
     if stored_digest == labels_digest(dataset):
         return config, dataset
     labels = {video.name: video.labels for video in dataset.videos}
-    splits = assign_splits(labels, {name: name for name in labels}, config.data, config.seed)
-    videos = [video._replace(split=splits[video.name]) for video in dataset.videos]
-    ungrouped = dataset._replace(videos=videos)
-    if stored_digest != labels_digest(ungrouped):
-        return config, dataset
-    log.warning("This run keeps the splits that it began with, which ignore the groups.")
-    return config, ungrouped
+    apart = {name: name for name in labels}
+    for groups in ({video.name: video.group or video.name for video in dataset.videos}, apart):
+        splits = assign_splits(labels, groups, config.data, config.seed, draws=1)
+        videos = [video._replace(split=splits[video.name]) for video in dataset.videos]
+        if stored_digest == labels_digest(earlier := dataset._replace(videos=videos)):
+            log.warning("This run keeps the splits that it began with, chosen by an earlier rule.")
+            return config, earlier
+    return config, dataset

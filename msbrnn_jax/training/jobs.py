@@ -39,7 +39,7 @@ class Job:
         schedule: How long and how fast it trains.
         seed: Of the examples' order, dropout and augmentation.
         prepare: Turns one window's inputs into the network's, on the device.
-        validator: If given, the variables that it scores best are the result, and not the last.
+        validator: If given, earlier variables are the result if it scores them clearly better.
         starts_trained: Whether `start` may be those.
     """
 
@@ -93,13 +93,17 @@ def streams_job(name: str, config: Config, dataset: Dataset) -> Job:
     )
 
     records = clip_records(dataset.split("train"), dataset.classes, config)
+    prepare = None
     if on_cpu() and config.data.memory_gb:
-        return Job(name, objective, start, view_windows(records, config), schedule, seed)
+        windows = view_windows(records, config)
+    else:
+        windows = frame_windows(records, config)
 
-    def prepare(inputs: dict[str, Any]) -> dict[str, Any]:
-        return clip_views(model.view_maker(), **inputs)
+        def prepare(inputs: dict[str, Any]) -> dict[str, Any]:
+            return clip_views(model.view_maker(), **inputs)
 
-    return Job(name, objective, start, frame_windows(records, config), schedule, seed, prepare)
+    windows.repeat_rare(records.targets(), len(dataset.classes), schedule.balance)
+    return Job(name, objective, start, windows, schedule, seed, prepare)
 
 
 def temporal_job(

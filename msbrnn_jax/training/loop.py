@@ -28,7 +28,7 @@ VALIDATIONS = 10
 
 
 class _Best(NamedTuple):
-    """The variables that have scored best on validation so far."""
+    """The best validation score so far, and the latest variables that were level with it."""
 
     score: float
     step: int
@@ -44,7 +44,7 @@ def fit(job: Job, checkpoints: Checkpoints, logs: Path) -> Variables:
         logs: The folder for its learning curves.
 
     Returns:
-        The variables that scored best on validation or, with no validator, the last.
+        The latest variables that scored within a standard error of the best on validation.
 
     Raises:
         DivergedError: The loss or the variables are no longer finite.
@@ -93,8 +93,9 @@ def fit(job: Job, checkpoints: Checkpoints, logs: Path) -> Variables:
                 variables = fetch(state.variables, step)
                 score = job.validator.score(variables)
                 curves.add(f"validation_{job.validator.metric}", score, step)
-                if score >= best.score:
-                    best = _Best(score, step, variables)
+                # Later weights have had a lower learning rate, and so carry over more steadily.
+                if score >= best.score - job.validator.standard_error:
+                    best = _Best(max(score, best.score), step, variables)
             # Hosts must save and stop at the same step, and asking one another takes a moment.
             if jax.process_count() == 1 or is_log_step:
                 stop, save_due = map(bool, np.any(hosts.all_gather(stop_and_save_wanted), 0))
@@ -109,10 +110,9 @@ def fit(job: Job, checkpoints: Checkpoints, logs: Path) -> Variables:
         hosts.run_on_leader(checkpoints.wait)
 
     if job.validator and best:
-        metric = job.validator.metric
-        log.info(
-            "Kept step %d of %d, with validation %s %.2f.", best.step, steps, metric, best.score
-        )
+        metric, _, error = job.validator
+        message = "Kept step %d of %d, the last within %.1f of the best validation %s, %.1f."
+        log.info(message, best.step, steps, error, metric, best.score)
         return best.variables
     return restored.variables if done == steps else fetch(state.variables, steps)
 

@@ -1,5 +1,6 @@
 """Scoring a network on the validation videos while it trains."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -22,15 +23,16 @@ from msbrnn_jax.segments import (
 )
 from msbrnn_jax.training.inputs.features import Features
 
-TIE_BREAK = 1e-4  # In points of mAP: too little to show, or to outweigh a real difference.
-FINER = ("within_tolerance", "accuracy", "frame_map")
-
 
 class Validator(NamedTuple):
-    """`score` gives the figure named `metric` for some variables. Higher is better."""
+    """`score` gives the figure named `metric` for some variables. Higher is better.
+
+    Scores that are within `standard_error` of one another may differ by chance alone.
+    """
 
     metric: str
     score: Callable[[Variables], float]
+    standard_error: float = 0.0
 
 
 def validator_for(
@@ -45,7 +47,9 @@ def validator_for(
         results = features.results(videos, make_scorer(weights))
         return validation_score(truth, results, config.data.tolerance)
 
-    return Validator(headline_name(truth), score)
+    # That of a percentage near 50, which is the largest.
+    standard_error = 50 / math.sqrt(sum(len(video.actions) for video in videos))
+    return Validator(headline_name(truth), score, standard_error)
 
 
 def validation_score(
@@ -55,8 +59,7 @@ def validation_score(
 
     On a few videos with an action in the middle, one detection over each whole video has an AP of
     100. So a class's AP falls to 0 as the share of the other time that it claims goes from a half
-    to all. Of two equal means, the one with a clearly better finer figure wins: the share of events
-    that are placed, the accuracy on clips, or frame-level mAP.
+    to all.
 
     Args:
         truth: The labels of the validation videos.
@@ -71,9 +74,7 @@ def validation_score(
         row.get("event_ap", row.get("midpoint_ap")) * min(1.0, 2 * (1 - claimed.get(name, 0.0)))
         for name, row in metrics["per_class"].items()
     ]
-    finer = next((metrics[key] for key in FINER if metrics.get(key) is not None), 0.0)
-    # In coarse steps, so that rounding on another device does not change which weights are kept.
-    return float(np.mean(aps or [0.0]) + TIE_BREAK * round(finer / 100, 1))
+    return float(np.mean(aps or [0.0]))
 
 
 def _false_positive_rates(truth: Sequence[Segment], results: Sequence[Result]) -> dict[str, float]:

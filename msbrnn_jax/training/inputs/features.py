@@ -165,7 +165,9 @@ class Features:
 
         fitting = records_within(records.chunks, 4 * width, config.data.memory_gb)
         kept = [records[number] for number in range(fitting)]
-        return Windows(records.chunks, memoised(read, kept), config.temporal.window)
+        windows = Windows(records.chunks, memoised(read, kept), config.temporal.window)
+        windows.repeat_rare(records.targets(), len(classes), config.temporal.balance)
+        return windows
 
 
 class UserFeatures(Features):

@@ -169,6 +169,10 @@ class Records:
         self._sources = [shard.as_data_source("train") for shard in stored]
         self._firsts = list(itertools.accumulate(map(len, self._sources), initial=0))
 
+    def targets(self) -> Iterator[np.ndarray]:
+        """The targets of each record, in order."""
+        return (self[number]["targets"] for number in range(len(self.chunks)))
+
     def __getitem__(self, number: int) -> Record:
         shard = bisect.bisect_right(self._firsts, number) - 1
         return self._sources[shard][number - self._firsts[shard]]

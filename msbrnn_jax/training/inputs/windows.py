@@ -1,8 +1,9 @@
 """Batches of windows of chunks, in an order that depends only on the seed and the step."""
 
 import itertools
+import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import grain
@@ -14,6 +15,8 @@ from msbrnn_jax.data.video.gaps import Gap, in_gaps
 from msbrnn_jax.runtime.devices import own_rows
 from msbrnn_jax.runtime.threads import CORES
 from msbrnn_jax.segments import IGNORED, PADDING
+
+log = logging.getLogger(__name__)
 
 Batch = dict[str, Any]
 # Given a record's number, a first chunk and a count, returns their "inputs" and "targets".
@@ -78,6 +81,30 @@ class Windows:
             slots = math.ceil(length / self.window)
             edges = [slot * length // slots for slot in range(slots + 1)]
             self._slots += [(number, first, stop) for first, stop in itertools.pairwise(edges)]
+
+    def repeat_rare(self, targets: Iterable[np.ndarray], classes: int, balance: float) -> None:
+        """Draw more often from the slots that hold a rare class. An epoch keeps its length.
+
+        Args:
+            targets: Of each record, in order. They are not read if `balance` is 0.
+            classes: The number of classes, without background.
+            balance: Each class is to be in at least `balance / classes` of the present slots.
+        """
+        if not balance:
+            return
+        by_record = list(targets)
+        holds = np.zeros((len(self._slots), classes), bool)
+        for row, (number, first, stop) in zip(holds, self._slots, strict=True):
+            part = by_record[number][first:stop]
+            active = (
+                part[:, :classes] == 1 if part.ndim == 2 else part[:, None] == np.arange(classes)
+            )
+            row[:] = active.any(0)
+        wanted = balance / classes * len(holds)
+        repeats = (holds * wanted / holds.sum(0).clip(1)).max(1).astype(int).clip(1)
+        if repeats.max() > 1:
+            log.info("Windows with rare classes are drawn up to %d times as often.", repeats.max())
+        self._slots = [self._slots[at] for at in np.arange(len(holds)).repeat(repeats)]
 
     def _draw(self, slot: tuple[int, int, int], random: np.random.Generator) -> Batch:
         number, first, stop = slot
