@@ -95,8 +95,14 @@ def _repeat(piece: Path, target: Path, times: int) -> None:
 
 
 def settings(name: str):
-    config = parse_config([*MODELS[name], *PAPER_RATE])
-    return replace_settings(config, model={"weights": "random", "outputs": "exclusive"})
+    """A shipped config, less what the peer does not have: the TCN, and some augmentation."""
+    return replace_settings(
+        parse_config([*MODELS[name], *PAPER_RATE]),
+        model={"weights": "random", "outputs": "exclusive", "head": "bilstm"},
+        streams={"head": "bilstm"},
+        motion={"box_size": 0.5},
+        augment=dict.fromkeys(("zoom", "rotate", "stretch", "mix"), 0.0),
+    )
 
 
 def model_path(folder: Path, name: str) -> Path:

@@ -23,6 +23,7 @@ from msbrnn_jax.runtime.devices import check_batch
 from msbrnn_jax.runtime.files import absolute, read_json, write_json
 from msbrnn_jax.training.auto_settings import resolve_settings
 from msbrnn_jax.training.curves import read_curves
+from msbrnn_jax.training.place import with_box
 from msbrnn_jax.training.run_folder import Run, open_run, resumed_inputs
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ def train_detector(config: Config, shared: Path | None = None) -> dict[str, Metr
         config.data, config.seed, hosts.map_across_hosts, config.method == "key_actors"
     )
     config, dataset = resumed_inputs(folder, config, dataset)
-    config = resolve_settings(config, dataset)
+    config = with_box(resolve_settings(config, dataset), dataset)
     for section in ("streams", "temporal"):
         if applies(f"{section}.batch", config):
             check_batch(section, getattr(config, section))
@@ -64,7 +65,9 @@ def train_detector(config: Config, shared: Path | None = None) -> dict[str, Metr
             _train(run, config, dataset)
         run.drop_stages()
         if not run.has("metrics.json"):
-            _evaluate(run, load_model(run.model)._replace(config=config), dataset)
+            model = load_model(run.model)
+            config = replace_settings(config, model={"streams": model.config.model.streams})
+            _evaluate(run, model._replace(config=config), dataset)
         return hosts.run_on_leader(lambda: read_json(folder / "metrics.json"))
 
 
@@ -82,9 +85,7 @@ def _train(run: Run, config: Config, dataset: Dataset) -> None:
         trained_on=_training_videos(dataset) if inputs.is_video else None,
         behaviour=run.behaviour or None,
     )
-    method = method_of(config)
-    model = untrained._replace(weights=method.train(run, untrained, dataset))
-    model = model._replace(decoder=method.fit_decoder(model, dataset))
+    model = method_of(config).train(run, untrained, dataset)
     hosts.run_on_leader(partial(save_model, run.model, model))
 
 

@@ -18,7 +18,7 @@ from msbrnn_jax.models.from_config import build_model
 from msbrnn_jax.models.saved import load_model
 from msbrnn_jax.motion.tracker import start_tracking
 from msbrnn_jax.runtime.devices import AXIS, compute_dtype
-from msbrnn_jax.training.augment import augment
+from msbrnn_jax.training.augment import augment_views
 from msbrnn_jax.training.inputs.clips import clip_views
 from msbrnn_jax.training.step import Objective, Trainer
 
@@ -92,7 +92,7 @@ def test_detection_through_kept_traces_gives_the_cpus_scores(run, on_the_cpu, mo
 def test_the_training_step_lowers_from_frames_to_update():
     config = parse_config(["--config=gpu", *SIZES])
     model = build_model(config, "ab").clone(axis_name=AXIS, dropout_rate=0.3)
-    objective = Objective(model, augment=partial(augment, settings=config.augment))
+    objective = Objective(model, augment=partial(augment_views, settings=config.augment))
     maker = model.view_maker()
     trainer = Trainer(objective, config.streams, 100, 0, lambda x: clip_views(maker, **x))
     variables = jax.eval_shape(model.init, jax.random.key(0), shaped("uint8", 1, 1, 256, 352, 3))

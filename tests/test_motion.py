@@ -8,12 +8,11 @@ from scipy import ndimage
 from support import drifting, texture
 
 from msbrnn_jax import InputError, optical_flow
-from msbrnn_jax.config import AugmentConfig
 from msbrnn_jax.motion import ViewMaker, flow, pixel_trajectories, stack_flows
 from msbrnn_jax.motion.crops import crop, crop_motion
 from msbrnn_jax.motion.tracker import start_tracking
 from msbrnn_jax.motion.trajectories import ChunkMotion, follow
-from msbrnn_jax.training.augment import augment, mirror
+from msbrnn_jax.training.augment import warp
 
 MAKER = ViewMaker(stride=2, span=2, frame_size=(64, 96))
 FRAMES_OF_12_CHUNKS = 27
@@ -168,18 +167,5 @@ def test_vectors_stretch_and_flip_with_the_picture():
     uniform = jnp.broadcast_to(jnp.array([1.0, 3.0])[:, None, None], (2, 2, 20, 40))
     view = crop_motion(uniform, jnp.array([0, 0, 0.5, 0.5]), 40)
     np.testing.assert_allclose(view, np.broadcast_to([2, 12, 2, 12], view.shape), rtol=1e-5)
-    np.testing.assert_allclose(
-        mirror(view[None], motion=True)[0, 0, 0], [-2, 12, -2, 12], rtol=1e-5
-    )
-
-
-def test_windows_are_mirrored_only_when_asked():
-    ramp = jnp.broadcast_to(jnp.arange(16.0)[:, None], (1, 16, 16, 3))
-    keys = jax.random.split(jax.random.key(0), 40)
-
-    def mirrored(settings):
-        views = jax.vmap(lambda key: augment({"box_rgb": ramp}, key, settings))(keys)["box_rgb"]
-        return (views[:, 0, 8, 4, 0] > views[:, 0, 8, 11, 0]).mean()
-
-    assert mirrored(AugmentConfig()) == 0
-    assert 0.3 < mirrored(AugmentConfig(flip=True)) < 0.7
+    mirrored = warp(view[None], jnp.diag(jnp.array([-1.0, 1.0])), jnp.zeros(2), motion=True)
+    np.testing.assert_allclose(mirrored[0, 0, 0], [-2, 12, -2, 12], rtol=1e-5)

@@ -74,7 +74,7 @@ def test_every_setting_says_where_it_applies():
 # The settings that each mode must refuse, written down apart from the declaration.
 COMPANIONS = "words.* actoms.* actors.* similarity.* data.actoms"
 OWN_FEATURES = "model.pooling augment.features"
-NO_CNN = "augment.[sc]* augment.flip streams.[!m]* streams.min_steps"
+NO_CNN = "augment.[!f]* augment.flip streams.[!m]* streams.min_steps"
 NO_STREAMS = f"{NO_CNN} streams.mode motion.* chunks.span data.boxes model.backbone model.weights"
 NO_STREAMS += " model.precision model.image_size model.streams model.fusion"
 NO_VIDEO = f"{NO_STREAMS} chunks.fps chunks.height chunks.width"
@@ -88,25 +88,27 @@ ACTOMS = f"{NO_NETWORK} words.classifier words.themes words.patch actors.* simil
 KEY_ACTORS = "words.* actoms.* similarity.* data.actoms points.* model.head model.tcn_*"
 KEY_ACTORS += f" model.fusion temporal.smoothing temporal.balance model.decoding {OWN_FEATURES}"
 TRACKER = "motion.box_size motion.memory_s"
+WITH_TCN = f"{COMPANIONS} points.* model.tcn_stages {OWN_FEATURES}"  # The head bilstm_tcn.
 MODES = {
-    f"cpu {VIDEOS}": f"{ON_VIDEOS} model.weights",
-    f"gpu {VIDEOS}": ON_VIDEOS,
+    f"cpu {VIDEOS}": f"{WITH_TCN} model.weights",
+    f"gpu {VIDEOS}": WITH_TCN,
     f"gpu {VIDEOS} --streams.head=tcn": f"{COMPANIONS} points.* {OWN_FEATURES}",
-    f"gpu {VIDEOS} --model.head=none": ON_VIDEOS,
-    f"gpu {VIDEOS} --data.boxes=b": f"{ON_VIDEOS} {TRACKER} motion.region",
-    f"gpu {VIDEOS} --motion.region=[0,0,1,1]": f"{ON_VIDEOS} {TRACKER}",
+    f"gpu {VIDEOS} --model.head=none": WITH_TCN,
+    f"gpu {VIDEOS} --data.boxes=b": f"{WITH_TCN} {TRACKER} motion.region",
+    f"gpu {VIDEOS} --motion.region=[0,0,1,1]": f"{WITH_TCN} {TRACKER}",
     f"gpu {VIDEOS} --model.streams=[frame_rgb]": (
-        f"{ON_VIDEOS} motion.* chunks.span data.boxes augment.speed"
+        f"{WITH_TCN} motion.* chunks.span data.boxes augment.speed streams.colour_dropout"
     ),
-    f"gpu {VIDEOS} --model.streams=[box_motion]": f"{ON_VIDEOS} augment.colour",
+    f"gpu {VIDEOS} --model.streams=[box_motion]": f"{WITH_TCN} *.colour*",
     f"demo {VIDEOS}": f"{ON_VIDEOS} model.weights *.epochs *.min_steps",
-    f"merl_shopping {VIDEOS}": f"{ON_VIDEOS} streams.head streams.smoothing",
+    f"merl_shopping {VIDEOS}": f"{ON_VIDEOS} streams.head streams.smoothing *_dropout",
     f"two_stream {VIDEOS}": (
-        f"{ON_VIDEOS} {TRACKER} motion.region data.boxes model.weights model.hidden streams.head"
+        f"{ON_VIDEOS} {TRACKER} motion.region data.boxes model.weights model.hidden streams.head "
+        "streams.colour_dropout"
     ),
     f"frozen {VIDEOS}": f"{ON_VIDEOS} {NO_CNN}",
-    f"cpu {VIDEOS} --model.backbone=histograms --streams.mode=frozen": f"{ON_VIDEOS} {HISTOGRAMS}",
-    f"cpu {FEATURES}": f"{COMPANIONS} {NO_VIDEO} model.tcn_* points.[dpv]*",
+    f"cpu {VIDEOS} --model.backbone=histograms --streams.mode=frozen": f"{WITH_TCN} {HISTOGRAMS}",
+    f"cpu {FEATURES}": f"{COMPANIONS} {NO_VIDEO} model.tcn_stages points.[dpv]*",
     f"features --config=skeleton {FEATURES}": f"{COMPANIONS} {NO_VIDEO}",
     f"features {FEATURES} --model.head=max_pool --data.folds=3": (
         f"{COMPANIONS} {NO_VIDEO} points.[dpv]* model.hidden model.tcn_* temporal.smoothing "

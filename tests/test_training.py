@@ -23,7 +23,7 @@ from msbrnn_jax.errors import DivergedError, InputError, Terminated
 from msbrnn_jax.models import MSBRNN
 from msbrnn_jax.models.saved import load_model
 from msbrnn_jax.runtime.devices import AXIS, Replicas, check_batch
-from msbrnn_jax.training.augment import augment
+from msbrnn_jax.training.augment import augment_views
 from msbrnn_jax.training.checkpoints import Checkpoints
 from msbrnn_jax.training.inputs.windows import Windows
 from msbrnn_jax.training.jobs import Job
@@ -58,9 +58,10 @@ def unevenly_padded_targets():
 def test_one_device_and_four_give_the_same_update():
     """With batch norm, dropout, augmentation and uneven padding."""
     views = {"box_rgb": np.random.default_rng(0).uniform(0, 255, (8, 3, 32, 32, 3)).astype("f")}
+    changes = AugmentConfig(flip=True, zoom=0.2, rotate=20, stretch=0.2, mix=0.5)
     sizes = {"image_size": 32, "projection": 8, "hidden": 4}
     model = MSBRNN(3, streams=("box_rgb",), dropout_rate=0.3, axis_name=AXIS, **sizes)
-    objective = Objective(model, augment=partial(augment, settings=AugmentConfig(flip=True)))
+    objective = Objective(model, augment=partial(augment_views, settings=changes))
     start = initialised(model, np.zeros((1, 1, 8, 8, 3), np.uint8))
     batch = {"inputs": views, "targets": unevenly_padded_targets()}
     assert_same_update(start, *(updated(objective, start, batch, devices) for devices in (4, 1)))

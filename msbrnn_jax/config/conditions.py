@@ -143,6 +143,10 @@ CNNS_TRAIN = (TRAIN, MSB_RNN, VIDEOS, NOT_FROZEN)
 JOINT = Condition(
     lambda c: c.streams.mode == "joint", "streams.mode=chunks trains the CNNs without a head"
 )
+JOINED_FEATURES = Condition(
+    lambda c: c.model.fusion == "projection",
+    "model.fusion={c.model.fusion} gives each stream a head of its own",
+)
 RANDOM_STREAMS = Condition(
     lambda c: NOT_FROZEN.holds(c) or (CNN.holds(c) and c.model.weights == "random"),
     "the streams are frozen, and nothing in them is random",

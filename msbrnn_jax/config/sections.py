@@ -16,7 +16,7 @@ ENCODINGS: tuple[Encoding, ...] = get_args(Encoding)
 DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 BACKBONES = ("small", "resnet18", "vgg16", "histograms")
 PRETRAINED = ("resnet18", "vgg16")
-LSTM_HEADS = ("forward_lstm", "backward_lstm", "bilstm")
+LSTM_HEADS = ("forward_lstm", "backward_lstm", "bilstm", "bilstm_tcn")
 HEADS = ("none", *LSTM_HEADS, "tcn", "max_pool")
 REGION_RULE = "[left, top, width, height] inside the frame, as shares of it from 0 to 1"
 
@@ -125,6 +125,7 @@ class MotionConfig:
         direction: Follow motion both ways from the central frame, or forward from the first.
         subtract_mean: Take each flow's mean vector from it, to offset a moving camera.
         box_size: Side of the tracker's square box, as a share of the frame's shorter side.
+            Default: 0.5, or a fixed region if the labelled actions stay in one place.
         memory_s: Seconds after which motion has lost 63 per cent of its pull on the box.
         region: Fixed box in place of the tracker: [left, top, width, height], each from 0 to 1.
     """
@@ -133,7 +134,7 @@ class MotionConfig:
     encoding: Encoding = "pixel_trajectories"
     direction: Direction = "bidirectional"
     subtract_mean: bool = False
-    box_size: float = bounded(0.5, 0.05, 1)
+    box_size: float | None = bounded(None, 0.05, 1)
     memory_s: float = bounded(1.0, 0.001)
     region: tuple[float, float, float, float] | None = None
 
@@ -152,8 +153,8 @@ class ModelConfig:
         projection: Values that the joined features are projected to.
         fusion: projection joins the streams' features. mean and svm give each stream a head of
             its own, and join their predictions.
-        head: none, forward_lstm, backward_lstm, bilstm, tcn, max_pool (for trimmed clips), or
-            your own as module:Class.
+        head: none, forward_lstm, backward_lstm, bilstm, tcn, bilstm_tcn (the mean of both),
+            max_pool (for trimmed clips), or your own as module:Class.
         hidden: LSTM units in each direction, or the TCN's channels.
         tcn_stages: Stages of the TCN. Each refines the predictions of the one before.
         tcn_layers: Layers in each stage of the TCN. Each doubles the dilation.
@@ -188,6 +189,10 @@ class AugmentConfig:
 
     Attributes:
         shift: Largest shift, as a share of the view's side.
+        zoom: Largest relative change of size.
+        rotate: Largest turn, in degrees. 180 suits a camera that looks straight down.
+        stretch: Largest relative change of pace, by skipping or repeating chunks.
+        mix: Largest share of another window that is blended in, with its targets (mixup).
         colour: Largest relative change of brightness and contrast.
         speed: Largest relative change of the length of motion vectors.
         flip: Mirror half of the windows. This swaps left and right actions.
@@ -196,6 +201,10 @@ class AugmentConfig:
     """
 
     shift: float = bounded(0.08, 0, 0.5)
+    zoom: float = bounded(0.0, 0, 1)
+    rotate: float = bounded(0.0, 0, 180)
+    stretch: float = bounded(0.0, 0, 1)
+    mix: float = bounded(0.0, 0, 0.5)
     colour: float = bounded(0.2, 0, 1)
     speed: float = bounded(0.2, 0, 1)
     flip: bool = False
@@ -244,12 +253,15 @@ class StreamTrainConfig(TrainConfig):
         mode: frozen keeps the starting weights, chunks trains each stream alone on chunk labels,
             and joint trains all of them with a head.
         head: The head that they train with in joint mode. It need not be model.head.
+        colour_dropout: Share of windows in which that head gets nothing from the colour streams.
+            Above 0, the model keeps those streams only if they clearly help on validation.
         rematerialise: Compute activations again in the backward pass, to need less memory.
         seed: Their own seed, so that runs with different seeds can share them. Default: seed.
     """
 
     mode: Literal["frozen", "chunks", "joint"] = "joint"
     head: str = "bilstm"
+    colour_dropout: float = bounded(0.0, 0, 0.95)
     rematerialise: bool = False
     seed: int | None = bounded(None, 0, 2**31 - 1)
     batch: int = bounded(8, 1, 65536)

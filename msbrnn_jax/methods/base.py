@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from msbrnn_jax.config import InputKind
 from msbrnn_jax.data.dataset import Dataset, Video
 from msbrnn_jax.data.footage import Footage
-from msbrnn_jax.decoding.fitted import Decoder
 from msbrnn_jax.detection.encoded import Encoded, Encoder, Outcomes, ProgressCallback, Scorer
 from msbrnn_jax.detection.encoder import VideoEncoder
 from msbrnn_jax.detection.feature_input import PrecomputedFeatures
@@ -29,16 +28,12 @@ class Method(ABC):
     """A way to find actions: an encoder, a scorer, and how they are trained."""
 
     @abstractmethod
-    def train(self, run: "Run", model: SavedModel, dataset: Dataset) -> Variables:
-        """The weights, for a model that has none yet. `run` keeps the stages that are finished."""
+    def train(self, run: "Run", model: SavedModel, dataset: Dataset) -> SavedModel:
+        """A model that has no weights yet, trained. `run` keeps the stages that are finished."""
 
     @abstractmethod
     def scorer(self, model: SavedModel) -> Scorer:
         """What turns a video's vectors into its result."""
-
-    def fit_decoder(self, model: SavedModel, dataset: Dataset) -> Decoder | None:
-        """The decoder for a model whose weights are trained, if the method has one."""
-        return None
 
     def encoder(self, model: SavedModel, block: int | None = None) -> Encoder:
         """What turns the model's kind of input into vectors, `block` chunks at a time."""

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from msbrnn_jax.config import Config, replace_settings
+from msbrnn_jax.config import Config, applies, replace_settings
 from msbrnn_jax.data.dataset import Dataset
 from msbrnn_jax.decoding.fitted import Decoder
 from msbrnn_jax.detection.encoded import Encoder, Scorer
@@ -33,26 +33,33 @@ _OF_THE_JOINT_NETWORK = (
 class MsbRnn(Method):
     """Trains the CNNs, unless they are frozen, and then the head on their features."""
 
-    def train(self, run: "Run", model: SavedModel, dataset: Dataset) -> Variables:
+    def train(self, run: "Run", model: SavedModel, dataset: Dataset) -> SavedModel:
+        from msbrnn_jax.training.colour import colour_helps, without_colour
         from msbrnn_jax.training.jobs import temporal_job
         from msbrnn_jax.training.svm_fusion import with_svm
 
-        config, weights, joint_head = model.config, {}, None
         if model.inputs.is_video:
-            weights["streams"], joint_head = _train_streams(run, config, dataset)
-        features = self.features(model._replace(weights=weights))
+            model = model._replace(weights=_train_streams(run, model.config, dataset))
+        if applies("streams.colour_dropout", model.config) and model.config.streams.colour_dropout:
+            compare = partial(colour_helps, model, dataset, self.features(model))
+            model = model if run.decision("colour", compare) else without_colour(model)
+        config, features = model.config, self.features(model)
         features.extract(dataset.videos)
+        joint_head = model.weights.get("head")
         head = run.stage("temporal", partial(temporal_job, config, dataset, features, joint_head))
         if config.model.fusion == "svm":
             head = with_svm(config, dataset.classes, head, features, dataset.split("train"))
-        return weights | {"head": head}
+        model = model._replace(weights=model.weights | {"head": head})
+        return model._replace(decoder=self._fit_decoder(model, dataset))
 
-    def fit_decoder(self, model: SavedModel, dataset: Dataset) -> Decoder | None:
+    def _fit_decoder(self, model: SavedModel, dataset: Dataset) -> Decoder | None:
         from msbrnn_jax.training.decoding import decoder_from_lengths, with_best_cost
 
         if model.config.model.decoding == "runs" or model.config.model.outputs == "clip":
             return None
         decoder = decoder_from_lengths(dataset.truth("train"), model.classes)
+        if not any(decoder.typical_s):  # Point events begin at no cost.
+            return decoder
         results = self.features(model).results(dataset.split("validation"), self.scorer(model))
         return with_best_cost(decoder, dataset.truth("validation"), results)
 
@@ -68,30 +75,28 @@ class MsbRnn(Method):
         return VideoEncoder(model.config, streams, block, projecting), scorer
 
 
-def _train_streams(
-    run: "Run", config: Config, dataset: Dataset
-) -> tuple[Variables, Variables | None]:
-    """The CNNs' variables, and those of the head that they were trained with, if any."""
+def _train_streams(run: "Run", config: Config, dataset: Dataset) -> Variables:
+    """The variables of the "streams", and of the "head" that they were trained with, if any."""
     from msbrnn_jax.training.jobs import streams_job, streams_seed
 
     if config.streams.mode == "frozen":
         model, seed = build_model(config), streams_seed(config)
-        return initial_cnn_variables(model, config.model.weights, seed), None
+        return {"streams": initial_cnn_variables(model, config.model.weights, seed)}
     ignored = ["temporal.*", "model.head", "model.decoding"]
     if config.streams.seed is not None:
         ignored.append("seed")
     if config.streams.mode == "joint":
-        if config.streams.head != "tcn":
+        if "tcn" not in config.streams.head:
             ignored.append("model.tcn_*")
         trained = run.stage("streams", partial(streams_job, "streams", config, dataset), ignored)
-        return submodule_variables(trained, "streams"), submodule_variables(trained, "head")
+        return {part: submodule_variables(trained, part) for part in ("streams", "head")}
     by_stream: dict[str, Variables] = {}
     for stream in config.model.streams:
         alone = replace_settings(config, model={"streams": (stream,)})
         job = partial(streams_job, stream, alone, dataset)
         trained = run.stage(stream, job, [*ignored, *_OF_THE_JOINT_NETWORK])
         by_stream[stream] = submodule_variables(submodule_variables(trained, "streams"), stream)
-    return merge_variables(by_stream), None
+    return {"streams": merge_variables(by_stream)}
 
 
 METHOD = MsbRnn()

@@ -37,8 +37,8 @@ class Head(nn.Module):
 
     Attributes:
         num_classes: Classes, with background as the last.
-        network: "bilstm", "forward_lstm", "backward_lstm", "tcn", "none", "max_pool", or a module
-            of your own: its class, an instance or its import path.
+        network: "bilstm", "forward_lstm", "backward_lstm", "tcn", "bilstm_tcn", "none",
+            "max_pool", or a module of your own: its class, an instance or its import path.
         projection: Values that the features are projected to.
         hidden: The LSTM's units in each direction, or the TCN's channels.
         tcn_stages: Stages of the TCN.

@@ -22,13 +22,23 @@ log = logging.getLogger(__name__)
 
 # What earlier releases did, where they had no setting for it.
 _EARLIER_MODEL = {"outputs": "exclusive", "decoding": "runs", "pooling": "nearest"}
-_EARLIER_TRAINING = {"augment.features": 0.0, "streams.balance": 0.0, "temporal.balance": 0.0}
+_EARLIER_TRAINING = {
+    **{f"augment.{name}": 0.0 for name in ("features", "zoom", "rotate", "stretch", "mix")},
+    "streams.balance": 0.0,
+    "streams.colour_dropout": 0.0,
+    "temporal.balance": 0.0,
+}
 _DEFAULTS_THAT_CHANGED = (
     *(f"model.{name}" for name in _EARLIER_MODEL),
     *_EARLIER_TRAINING,
     "chunks.fps",
     "chunks.stride",
+    "model.head",
     "model.tcn_stages",
+    *(
+        f"streams.{name}"
+        for name in ("head", "epochs", "batch", "window", "min_steps", "learning_rate", "dropout")
+    ),
     "temporal.learning_rate",
     "temporal.min_steps",
 )

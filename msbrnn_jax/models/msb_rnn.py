@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 import flax.linen as nn
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Real, UInt8
@@ -12,9 +13,10 @@ from jaxtyping import Float, Real, UInt8
 from msbrnn_jax.config import Direction, Encoding, FlowPreset
 from msbrnn_jax.errors import InputError
 from msbrnn_jax.models.heads import Head
+from msbrnn_jax.models.layers import Dropout
 from msbrnn_jax.models.plugins import NetworkChoice
-from msbrnn_jax.models.streams import FourStreamCNN
-from msbrnn_jax.models.types import BranchLogits, Keys, Logits, Mask
+from msbrnn_jax.models.streams import FourStreamCNN, motion_columns
+from msbrnn_jax.models.types import BranchLogits, Keys, Logits, Mask, Sequences
 from msbrnn_jax.motion.views import ViewMaker, Views
 
 Frames = Real[Array | np.ndarray, "..."]  # (batch, frames, height, width, 3), which `views` checks.
@@ -29,6 +31,8 @@ class MSBRNN(nn.Module):
     Attributes:
         head: The head's `network`.
         late_fusion: Give each stream its own projection and network, and average their predictions.
+        colour_dropout_rate: The share of training examples whose colour streams give only zeros,
+            so that the head also learns to do with motion alone.
     """
 
     num_classes: int
@@ -45,6 +49,7 @@ class MSBRNN(nn.Module):
     late_fusion: bool = False
     outputs: str = Head.outputs
     dropout_rate: float = Head.dropout_rate
+    colour_dropout_rate: float = 0.0
     # The views.
     image_size: int = ViewMaker.image_size
     stride: int = ViewMaker.stride
@@ -145,7 +150,7 @@ class MSBRNN(nn.Module):
         keys: Keys | None = None,
     ) -> Logits:
         """The second half of a call, from what `views` gives."""
-        features = self.make_cnn(name="streams")(views, train=train)
+        features = self._features(views, train, keys)
         return self.make_head(name="head")(features, mask, train=train, keys=keys)
 
     @nn.compact
@@ -158,7 +163,7 @@ class MSBRNN(nn.Module):
         keys: Keys | None = None,
     ) -> BranchLogits:
         """`from_views` with each direction, stage and stream apart, which training gives a loss."""
-        features = self.make_cnn(name="streams")(views, train=train)
+        features = self._features(views, train, keys)
         return self.make_head(name="head").branch_logits(features, mask, train=train, keys=keys)
 
     @nn.nowrap
@@ -176,6 +181,16 @@ class MSBRNN(nn.Module):
         """The head, by itself."""
         num_streams = len(self.streams) if self.late_fusion else 1
         return Head(**self._fields_of(Head), network=self.head, num_streams=num_streams, name=name)
+
+    @nn.nowrap
+    def _features(self, views: Views, train: bool, keys: Keys | None) -> Sequences:
+        features = self.make_cnn(name="streams")(views, train=train)
+        if not (train and self.colour_dropout_rate):
+            return features
+        dropout = Dropout(self.colour_dropout_rate, name="colour_dropout")
+        has_colour = dropout(jnp.ones((len(features), 1, 1)), train=True, keys=keys) > 0
+        kept = has_colour | motion_columns(self.streams, features.shape[-1])
+        return jnp.where(kept, features, 0)
 
     @nn.nowrap
     def _fields_of(self, part: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from msbrnn_jax.config import STREAMS
 from msbrnn_jax.errors import InputError
@@ -27,6 +27,11 @@ def standardise(view: Float[Array, "batch size size channels"], stream: str) -> 
         units = view * (MOTION_UNITS_PER_VIEW / view.shape[1])
         return units * lax.rsqrt(1 + abs(units))
     return (view - IMAGENET_MEAN) / IMAGENET_STD
+
+
+def motion_columns(streams: tuple[str, ...], width: int) -> Bool[np.ndarray, " width"]:
+    """Which of some streams' joined features come from the motion streams."""
+    return np.repeat([is_motion(stream) for stream in streams], width // len(streams))
 
 
 class FourStreamCNN(nn.Module):

@@ -211,11 +211,42 @@ class TCN(TemporalNetwork):
         return jnp.stack(logits)
 
 
+class BiLSTMWithTCN(BiLSTM):
+    """A `BiLSTM` and one stage of a `TCN` beside it. The three predictions average.
+
+    The two kinds of network make different mistakes, which counts most when labels are few.
+
+    Attributes:
+        layers: Of the TCN, which has `hidden` channels.
+    """
+
+    layers: int = TCN.layers
+
+    def setup(self) -> None:
+        super().setup()
+        if not self.num_classes:
+            raise InputError("BiLSTMWithTCN needs num_classes.")
+        self.tcn = TCN(self.num_classes, self.hidden, 1, self.layers)
+
+    def branch_logits(
+        self,
+        inputs: Sequences,
+        mask: Mask | None = None,
+        *,
+        train: bool = False,
+        keys: Keys | None = None,
+    ) -> BranchLogits:
+        """The logits of each direction and then the TCN's, as (3, batch, time, num_classes)."""
+        convolved = self.tcn.branch_logits(inputs, mask, train=train, keys=keys)
+        return jnp.concatenate([super().branch_logits(inputs, mask), convolved])
+
+
 TEMPORAL: dict[str, Callable[..., nn.Module]] = {
     "none": PerChunk,
     "forward_lstm": partial(BiLSTM, directions=("forward",)),
     "backward_lstm": partial(BiLSTM, directions=("backward",)),
     "bilstm": BiLSTM,
+    "bilstm_tcn": BiLSTMWithTCN,
     "tcn": TCN,
     "max_pool": MaxPool,
 }

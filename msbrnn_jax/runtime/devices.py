@@ -106,3 +106,14 @@ class Replicas:
 def psum(tree: Any) -> Any:
     """The sum over devices, inside `Replicas.map`."""
     return jax.lax.psum(tree, AXIS)
+
+
+def roll_examples(batch: Any) -> Any:
+    """For each example, the one before it in the global batch, inside `Replicas.map`."""
+    count = jax.lax.axis_size(AXIS)
+    to_next = [(device, (device + 1) % count) for device in range(count)]
+
+    def roll(rows: jax.Array) -> jax.Array:
+        return jnp.concatenate([jax.lax.ppermute(rows[-1:], AXIS, to_next), rows[:-1]])
+
+    return jax.tree.map(roll, batch)

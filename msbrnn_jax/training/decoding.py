@@ -44,8 +44,6 @@ def with_best_cost(
         truth: The labels of the validation videos. With no action in them, the cost stays.
         results: What the network found in those videos.
     """
-    if not any(decoder.typical_s):  # Point events begin at no cost.
-        return decoder
     durations_s = {result.video: result.duration_s for result in results}
 
     def score(candidate: Decoder) -> float:

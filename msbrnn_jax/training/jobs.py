@@ -15,7 +15,7 @@ from msbrnn_jax.models.types import Variables
 from msbrnn_jax.models.variables import merge_variables
 from msbrnn_jax.models.weights import feature_width, initial_cnn_variables, initial_head_variables
 from msbrnn_jax.runtime.devices import AXIS, on_cpu
-from msbrnn_jax.training.augment import augment, augment_features
+from msbrnn_jax.training.augment import augment_features, augment_views
 from msbrnn_jax.training.chunk_classifier import ChunkClassifier, LinearHead
 from msbrnn_jax.training.inputs.clips import clip_records, clip_views, frame_windows, view_windows
 from msbrnn_jax.training.inputs.features import Features, feature_statistics
@@ -83,11 +83,13 @@ def streams_job(name: str, config: Config, dataset: Dataset) -> Job:
     head: nn.Module
     if schedule.mode == "joint":
         model = model.clone(head=schedule.head, dropout_rate=schedule.dropout)
+        if applies("streams.colour_dropout", config):
+            model = model.clone(colour_dropout_rate=schedule.colour_dropout)
         network, head, loss = model, model.make_head(), _loss(schedule, schedule.head)
     else:
         head = LinearHead(model.num_classes, schedule.dropout)
         network, loss = ChunkClassifier(model.make_cnn(), head), _loss(schedule, "none")
-    objective = Objective(network, loss, partial(augment, settings=config.augment))
+    objective = Objective(network, loss, partial(augment_views, settings=config.augment))
     start = merge_variables(
         {"streams": cnn_variables, "head": initial_head_variables(head, width, seed)}
     )

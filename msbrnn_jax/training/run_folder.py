@@ -11,7 +11,7 @@ from typing import Any
 
 import filelock
 
-from msbrnn_jax.config import Config, applies, input_kind
+from msbrnn_jax.config import Config, applies, input_kind, replace_settings
 from msbrnn_jax.config.parsing import flatten_config
 from msbrnn_jax.data.dataset import Dataset
 from msbrnn_jax.data.labels.intervals import SPLITS
@@ -102,7 +102,13 @@ def _read_run(path: Path) -> dict[str, Any]:
 def resumed_inputs(folder: Path, config: Config, dataset: Dataset) -> tuple[Config, Dataset]:
     """The settings and the data, with the choices of any run that has begun in a folder."""
     if (folder / "run.json").exists() and _holds_work(folder):
-        return keep_earlier_choices(_read_run(folder / "run.json"), config, dataset)
+        record = _read_run(folder / "run.json")
+        config, dataset = keep_earlier_choices(record, config, dataset)
+        # The box is chosen from optical flow, whose rounding differs between devices.
+        if not (config.motion.box_size or config.motion.region or config.data.boxes):
+            stored, region = record["settings"], record["settings"].get("motion.region")
+            box = {"box_size": stored.get("motion.box_size"), "region": region and tuple(region)}
+            config = replace_settings(config, motion=box)
     return config, dataset
 
 
@@ -172,6 +178,12 @@ class Run:
         elif hosts.is_leader() and kept != folder:
             write_json(logs / CURVES_FILE, read_json(kept / CURVES_FILE))
         return migrate_variables(load_arrays(kept / "result"))
+
+    def decision(self, name: str, decide: Callable[[], bool]) -> bool:
+        """Decide something once, so that a resumed run agrees even on another kind of device."""
+        if not self.has(path := f"stages/{name}.json"):
+            hosts.run_on_leader(partial(write_json, self.folder / path, {name: decide()}))
+        return hosts.run_on_leader(lambda: read_json(self.folder / path)[name])
 
     def drop_stages(self) -> None:
         """Free the stages' copies of the weights, once the model holds them."""

@@ -18,6 +18,7 @@ from msbrnn_jax.models.cpu import fast_convolutions
 from msbrnn_jax.models.types import Keys, Variables
 from msbrnn_jax.runtime.devices import Replicas, own_rows, psum
 from msbrnn_jax.segments import PADDING
+from msbrnn_jax.training.augment import Examples, first_column
 from msbrnn_jax.training.losses import Loss, Targets, cross_entropy
 
 WARM_UP = 0.05
@@ -45,24 +46,25 @@ class Objective(NamedTuple):
     Attributes:
         network: Has a method `branch_logits(inputs, mask, train=, keys=)`, as `MSBRNN` and `Head`.
         loss: Gives each chunk's loss.
-        augment: Changes one example's inputs, given its random key.
+        augment: Changes a batch's inputs and targets, given a random key for each example.
     """
 
     network: nn.Module
     loss: Loss = cross_entropy
-    augment: Callable[[Any, Array], Any] | None = None
+    augment: Callable[[Any, Targets, Keys], Examples] | None = None
 
     def summed_loss(
         self, params: Any, variables: Variables, inputs: Any, targets: Targets, keys: Keys
     ) -> tuple[Array, tuple[Variables, Array]]:
         """The loss of all annotated chunks; the variables, with new statistics; and their count."""
-        if self.augment:
-            inputs = jax.vmap(self.augment)(inputs, keys)
-        first_target = targets.reshape(*targets.shape[:2], -1)[..., 0]
+        examples = (
+            self.augment(inputs, targets, keys) if self.augment else Examples(inputs, targets)
+        )
+        first_target = first_column(examples.targets)
         with fast_convolutions():
             logits, statistics = self.network.apply(
                 variables | {"params": params},
-                inputs,
+                examples.inputs,
                 first_target != PADDING,
                 train=True,
                 keys=keys,
@@ -71,7 +73,10 @@ class Objective(NamedTuple):
                 rngs={"dropout": keys[0]},  # Only for users' own networks.
             )
         annotated = first_target >= 0
-        losses = jnp.where(annotated, self.loss(logits, targets), 0)
+        losses = self.loss(logits, examples.targets)
+        if examples.blended is not None and examples.shares is not None:
+            losses += examples.shares * (self.loss(logits, examples.blended) - losses)
+        losses = jnp.where(annotated, losses, 0)
         return losses.sum(), (variables | dict(statistics), annotated.sum())
 
 

@@ -102,7 +102,7 @@ class ActomScorer:
 class ActomModel(Method):
     """Fits a codebook, and then an SVM and a prior over actoms' spacing for each class."""
 
-    def train(self, run: "Run", model: SavedModel, dataset: Dataset) -> Variables:
+    def train(self, run: "Run", model: SavedModel, dataset: Dataset) -> SavedModel:
         from msbrnn_jax.methods.actoms.fit import Recording, fit_class
 
         config, videos = model.config, dataset.split("train")
@@ -146,10 +146,11 @@ class ActomModel(Method):
             return fitted
 
         numbers = (str(model.classes.index(name)) for name in trainable)
-        return weights | {
+        weights |= {
             "codebook": codebook,
             "classes": dict(zip(numbers, hosts.map_across_hosts(trainable, fit), strict=True)),
         }
+        return model._replace(weights=weights)
 
     def scorer(self, model: SavedModel) -> ActomScorer:
         return ActomScorer(model)

@@ -125,7 +125,7 @@ class BagOfWords(Method):
     def describe(self, config: Config, rows: Float[np.ndarray, "rows width"]) -> Descriptors:
         """The local descriptors of one clip or image."""
 
-    def train(self, run: "Run", model: SavedModel, dataset: Dataset) -> Variables:
+    def train(self, run: "Run", model: SavedModel, dataset: Dataset) -> SavedModel:
         config, videos = model.config, [v for v in dataset.split("train") if v.actions]
         if config.model.outputs != "clip":
             raise InputError(
@@ -145,7 +145,7 @@ class BagOfWords(Method):
             fitted = fit_classifier(bags, labels, len(model.classes), config.words, config.seed)
             return {"codebook": codebook, "classifier": fitted}
 
-        return weights | hosts.run_on_leader(fit)
+        return model._replace(weights=weights | hosts.run_on_leader(fit))
 
     def scorer(self, model: SavedModel) -> BagScorer:
         return BagScorer(model, partial(self.describe, model.config))

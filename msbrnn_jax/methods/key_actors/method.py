@@ -114,11 +114,13 @@ class KeyActors(Method):
             return super().encoder(model, block)
         return VideoEncoder(model.config, model.weights.get("streams", {}), block, EveryPerson)
 
-    def train(self, run: "Run", model: SavedModel, dataset: Dataset) -> Variables:
+    def train(self, run: "Run", model: SavedModel, dataset: Dataset) -> SavedModel:
         if model.inputs is InputKind.VIDEOS:
             raise InputError("method=key_actors needs the people's boxes: give data.boxes.")
         weights, features = self.frozen_features(model, dataset)
-        return weights | {"head": run.stage("events", partial(_job, model, dataset, features))}
+        return model._replace(
+            weights=weights | {"head": run.stage("events", partial(_job, model, dataset, features))}
+        )
 
     def scorer(self, model: SavedModel) -> EventScorer:
         return EventScorer(model, model.weights["head"])

@@ -65,7 +65,7 @@ def _make_clips(
 
     def encode(piece: tuple[Video, Block]) -> tuple[Video, Block, Record, list[ChunkMotion]]:
         video, block = piece
-        to_track = 0 if video.people else block.chunks
+        to_track = 0 if video.people or view_maker.region else block.chunks
         motions = [
             nearest_motion(block.luma[first * sampling.stride :][: sampling.frames_for(BLOCK)])
             for first in range(0, to_track, BLOCK)
@@ -84,6 +84,8 @@ def _make_clips(
             chunks = int(video.info.duration_s / sampling.stride_s) + 1
             targets = video.targets(chunks, config, classes)
         boxes = [] if block.boxes is None else [block.boxes]
+        if view_maker.region:
+            boxes.append(np.tile(np.array(view_maker.region, np.float32), (block.chunks, 1)))
         for part in motions:
             heat, tracked = track(heat, part)
             boxes.append(tracked)
