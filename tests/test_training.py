@@ -127,7 +127,7 @@ def test_the_last_weights_that_are_level_with_the_best_are_kept(tmp_path, standa
 @pytest.mark.parametrize("starts_trained", [False, True])
 def test_the_start_is_the_result_only_if_it_was_trained(tmp_path, starts_trained):
     example, scores = {"inputs": np.ones((2, 3), "f"), "targets": np.ones(2, int)}, [0, 0, 0, 100]
-    job = head_job(lambda *_: example, 3, validator=Validator("map", lambda _: scores.pop()))
+    job = head_job(lambda *_: example, 3, validator=Validator("map", lambda _: scores.pop(), 200))
     job = dataclasses.replace(job, starts_trained=starts_trained)
     result = fit(job, Checkpoints(tmp_path / "c"), tmp_path)
     assert jax.tree.all(jax.tree.map(np.array_equal, result, job.start)) == starts_trained

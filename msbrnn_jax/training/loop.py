@@ -44,7 +44,8 @@ def fit(job: Job, checkpoints: Checkpoints, logs: Path) -> Variables:
         logs: The folder for its learning curves.
 
     Returns:
-        The latest variables that scored within a standard error of the best on validation.
+        The latest variables that scored within a standard error of the best on validation,
+        and no worse than a trained start.
 
     Raises:
         DivergedError: The loss or the variables are no longer finite.
@@ -56,6 +57,12 @@ def fit(job: Job, checkpoints: Checkpoints, logs: Path) -> Variables:
     trainer = Trainer(job.objective, job.schedule, steps, job.seed, job.prepare)
     done, restored, best = _resume(job, trainer, checkpoints)
     state = trainer.replicas.copy(restored)
+    # Random weights can score well by luck on a small split, so they never compete.
+    start_score = (
+        job.validator.score(job.start) if job.validator and job.starts_trained else -np.inf
+    )
+    if best and best.step == 0:
+        best = best._replace(score=start_score)
     validate_every = math.ceil(steps / VALIDATIONS)
 
     def fetch[T](values: T, step: int) -> T:
@@ -94,7 +101,7 @@ def fit(job: Job, checkpoints: Checkpoints, logs: Path) -> Variables:
                 score = job.validator.score(variables)
                 curves.add(f"validation_{job.validator.metric}", score, step)
                 # Later weights have had a lower learning rate, and so carry over more steadily.
-                if score >= best.score - job.validator.standard_error:
+                if score >= max(best.score - job.validator.standard_error, start_score):
                     best = _Best(max(score, best.score), step, variables)
             # Hosts must save and stop at the same step, and asking one another takes a moment.
             if jax.process_count() == 1 or is_log_step:
@@ -111,8 +118,8 @@ def fit(job: Job, checkpoints: Checkpoints, logs: Path) -> Variables:
 
     if job.validator and best:
         metric, _, error = job.validator
-        message = "Kept step %d of %d, the last within %.1f of the best validation %s, %.1f."
-        log.info(message, best.step, steps, error, metric, best.score)
+        message = "Kept step %d of %d. The best validation %s was %.1f, give or take %.1f."
+        log.info(message, best.step, steps, metric, best.score, error)
         return best.variables
     return restored.variables if done == steps else fetch(state.variables, steps)
 
@@ -124,11 +131,8 @@ def _resume(
     done, *others = hosts.all_gather(checkpoints.latest_step)
     if any(step != done for step in others):
         raise InputError(f"Not all hosts see {checkpoints.folder}: they must share the workdir.")
-    # Random weights can score well by luck on a small split, so they never compete.
     best = _Best(-np.inf, 0, job.start) if job.validator else None
     state, best = checkpoints.restore((trainer.start(job.start), best))
-    if job.validator and best and best.step == 0 and job.starts_trained:
-        best = _Best(job.validator.score(job.start), 0, job.start)
     return done, state, best
 
 
