@@ -118,7 +118,8 @@ def resolve_settings(config: Config, dataset: Dataset) -> Config:
     config = with_data_facts(config, dataset)
     check_settings(config)
     config = _with_true_model(config)
-    if config.context.user_set & {"model.streams", "streams.colour_dropout"} == {"model.streams"}:
+    user_set = config.context.user_set
+    if "model.streams" in user_set and "streams.colour_dropout" not in user_set:
         config = replace_settings(config, streams={"colour_dropout": 0.0})  # All of them stay.
     development = [video for video in dataset.videos if video.split != "test"]
     rows = [row for video in development for row in video.labels]
